@@ -1,0 +1,3 @@
+from twinspark.cli import main
+
+main()

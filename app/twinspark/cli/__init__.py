@@ -1,0 +1,44 @@
+"""The `twinspark` command: parse, call, print. A command imports what it needs only when it runs."""
+
+import importlib
+from typing import Any
+
+import click
+
+from twinspark.cli.reporting import explained_failures
+from twinspark.errors import did_you_mean
+
+# Each name is a module of this package, which defines `command`.
+_COMMANDS = "demo stack load aggregate batch stream verify rejects sql serve init submit-args".split()  # noqa: SIM905
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f'no such command "{args[0]}".{did_you_mean(args[0], _COMMANDS)}')
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with explained_failures():
+            return super().invoke(ctx)
+
+
+@click.group("twinspark", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="twinspark")
+def main() -> None:
+    """Run one PySpark pipeline as a batch over history and as a streaming twin over live data.
+
+    \b
+    Example:
+      twinspark demo
+      twinspark aggregate cc_payments --by currency --sum amount
+    """

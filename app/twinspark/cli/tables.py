@@ -1,0 +1,46 @@
+"""Rows on stdout, as a table, CSV or JSON."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from rich.cells import cell_len
+
+from twinspark.text import as_text, for_spreadsheet, for_terminal, plain
+
+
+def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], output_format: str, **extra: Any) -> None:
+    """`extra` goes beside "rows" in JSON, and the other formats leave it out."""
+    if output_format == "json":
+        records = [dict(zip(columns, row, strict=True)) for row in rows]
+        print(json.dumps(plain({"rows": records, **extra})))
+    elif output_format == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(map(_csv_cell, columns))
+        writer.writerows(map(_csv_cell, row) for row in rows)
+    else:
+        _print_table(columns, list(rows))
+    sys.stdout.flush()
+
+
+def _csv_cell(value: Any) -> str:
+    if isinstance(value, str):
+        # Line breaks and tabs are data in a file. Other control characters could drive the terminal that shows it.
+        pieces = for_spreadsheet(value).replace("\r\n", "\n").split("\n")
+        return "\n".join("\t".join(map(for_terminal, piece.split("\t"))) for piece in pieces)
+    return "" if value is None else as_text(value)
+
+
+def _print_table(columns: Sequence[str], rows: list[Sequence[Any]]) -> None:
+    """Never wraps or shortens a cell, as that could hide the digits of a total."""
+    cells = [[for_terminal(as_text(value)) for value in row] for row in [columns, *rows]]
+    widths = [max(cell_len(row[index]) for row in cells) for index in range(len(columns))]
+    numeric = [any(isinstance(row[index], int | float | Decimal) for row in rows) for index in range(len(columns))]
+    cells.insert(1, ["-" * width for width in widths])
+    for row in cells:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        line = (gap + cell if right else cell + gap for cell, gap, right in zip(row, gaps, numeric, strict=True))
+        print("  ".join(line).rstrip())

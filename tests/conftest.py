@@ -1,0 +1,45 @@
+"""One real stack for the whole run. Each test makes topics and tables of its own, so none has to clean up."""
+
+import os
+import shutil
+import tempfile
+import uuid
+
+import pytest
+
+from support.servers import Servers
+from twinspark import stack
+
+
+def pytest_configure(config):
+    for variable in [name for name in os.environ if name.startswith("TWINSPARK_")]:
+        if variable not in ("TWINSPARK_MAVEN_MIRROR", "TWINSPARK_TEST_HOME"):
+            del os.environ[variable]
+    os.environ["TWINSPARK_CONFIG"] = os.devnull
+    # With TWINSPARK_TEST_HOME, the stack stays up between runs.
+    os.environ["TWINSPARK_HOME"] = os.environ.get("TWINSPARK_TEST_HOME") or tempfile.mkdtemp(prefix="twinspark-test-")
+
+
+def pytest_unconfigure(config):
+    if "TWINSPARK_TEST_HOME" not in os.environ:
+        stack.down()
+        shutil.rmtree(os.environ["TWINSPARK_HOME"])
+
+
+@pytest.fixture(scope="session")
+def servers():
+    stack.up()
+    return Servers(stack.status())
+
+
+@pytest.fixture
+def name():
+    """A name that no other test uses, fit for a topic, a table or a pipeline."""
+    return f"t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(scope="session")
+def spark():
+    from twinspark.session import get_spark
+
+    return get_spark()
