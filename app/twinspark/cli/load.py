@@ -1,5 +1,6 @@
 """twinspark load"""
 
+import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,12 @@ import click
 from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
+from twinspark.masking import mask
 from twinspark.text import plural
 
 if TYPE_CHECKING:
     from twinspark.load import LoadResult
+    from twinspark.settings import Settings
 
 
 @click.command("load")
@@ -56,14 +59,17 @@ def command(file: Path, to: str, output_format: str, dry_run: bool, **arguments:
     if dry_run:
         say(f"Would load {what}. Nothing was written.\nNext: run the same command without --dry-run")
     else:
-        say(f"Loaded {what}.\nNext: {_next_command(result)}")
+        say(f"Loaded {what}.\nNext: {_next_command(result, arguments['settings'])}")
 
 
-def _next_command(result: "LoadResult") -> str:
+def _next_command(result: "LoadResult", settings: "Settings") -> str:
     words = ["twinspark", "aggregate", str(result.target)]
     text_columns = [name for name, type_name in result.types.items() if type_name in ("string", "text", "enum")]
     amounts = [name for name, type_name in result.types.items() if type_name.startswith(("decimal", "numeric"))]
     # A sum across currencies would mean nothing, so one is suggested only beside a currency.
-    currencies = [name for name in text_columns if "cur" in name.lower()]
+    currencies = [name for name in text_columns if re.search(r"currency|(^|_)(cur|ccy)($|_)", name.lower())]
     words += ["--by", currencies[0], "--sum", amounts[0]] if currencies and amounts else ["--count"]
+    for option in ("kafka", "registry", "jdbc", "config"):
+        if given := getattr(settings, option):
+            words += [f"--{option}", mask(str(given))]
     return shlex.join(words)

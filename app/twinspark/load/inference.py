@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 PRECISION = 38
 _KINDS = ("record", "array", "number", "date", "clock", "boolean")
+_DATE_NAME = re.compile(r"(^|[._])(date|datum|day|time|timestamp)($|_)|_(on|at)$")
 # A spreadsheet counts days from 1900, so these are the years from 1982 to 2063.
 _SERIAL_DATE = re.compile(r"[345]\d{4}([.,]\d+)?")
 
@@ -33,12 +34,36 @@ def settle(rows: Profile, options: ReadOptions) -> None:
         column.kind = "text" if path in as_text else _kind(column, options)
     file_marks = {_own_mark(column) for _, column in columns if column.kind == "number"} - {None}
     file_orders = {_own_order(column) for _, column in columns if column.kind == "date"} - {None}
-    for _, column in columns:
-        column.mark = options.decimal_mark or _own_mark(column) or _only(file_marks)
-        column.order = options.date_order or _own_order(column)
-        if column.order is None and _only(file_orders) in _best_orders(column):
-            column.order = _only(file_orders)
+    for path, column in columns:
+        column.mark = options.decimal_mark or _inferred_mark(path, column, file_marks)
+        column.order = options.date_order or _inferred_order(path, column, file_orders)
         column.units = set(options.unit) | {sign for sign, _ in column.currencies.most_common(1)}
+        if column.kind == "number" and _DATE_NAME.search(path) and _SERIAL_DATE.fullmatch(column.example):
+            log.warning(
+                'column "%s" is read as numbers, but %s may be a spreadsheet\'s serial date. '
+                "If so, format the column as dates and save the file again.",
+                path,
+                column.example,
+            )
+
+
+def _inferred_mark(path: str, column: Profile, file_marks: set[str | None]) -> str | None:
+    own = _own_mark(column)
+    if column.kind != "number" or "two numbers" not in column.signs:
+        return own
+    # Here the wrong mark is wrong by a factor of 1,000, so the whole file must agree on it.
+    mark = _only(file_marks)
+    if mark and not own:
+        log.warning('column "%s" takes its decimal mark "%s" from the others. If not, give --decimal-mark.', path, mark)
+    return mark
+
+
+def _inferred_order(path: str, column: Profile, file_orders: set[str | None]) -> str | None:
+    own, order = _own_order(column), _only(file_orders)
+    if own or column.kind != "date" or "ordered" not in column.signs or order not in _best_orders(column):
+        return own
+    log.warning('column "%s" takes its date order, %s, from the others. If not, give --date-order.', path, order)
+    return order
 
 
 def _walk(profile: Profile, prefix: str) -> Iterator[tuple[str, Profile]]:
@@ -115,18 +140,3 @@ def _type(column: Profile, name: str) -> Schema:
         case "date":
             return {"type": "int", "logicalType": "date"}
     return "boolean" if column.kind == "boolean" else "string"
-
-
-def warn_of_doubts(rows: Profile) -> None:
-    for path, column in _walk(rows, ""):
-        if column.kind != "number":
-            continue
-        if re.search(r"(^|[._])(date|datum|day|time|timestamp)($|_)|_(on|at)$", path) and _SERIAL_DATE.fullmatch(
-            column.example
-        ):
-            log.warning(
-                'column "%s" is read as numbers, but %s may be a spreadsheet\'s serial date. '
-                "If so, format the column as dates and save the file again.",
-                path,
-                column.example,
-            )

@@ -40,7 +40,7 @@ def find_layout(file: TextFile, options: ReadOptions) -> Layout:
     skipped = (options.header_line or 1) - 1
     for line in islice(file, skipped, skipped + _SAMPLE_LINES):
         lines.append(line)
-        if file.characters_read > BATCH_BYTES and len(lines) > 1:
+        if sum(map(len, lines)) > BATCH_BYTES:
             break
     declared = None
     if lines and len(first := lines[0].rstrip("\r\n").strip('"')) == 5 and first.lower().startswith("sep="):
@@ -49,6 +49,8 @@ def find_layout(file: TextFile, options: ReadOptions) -> Layout:
     rows = _rows(lines, separator, skipped + 1)
     if not rows:
         raise DataError(f"{file.path} has no rows.\nCheck the export that made it.")
+    if "\0" in "".join(rows[min(rows)]):
+        raise DataError(f"{file.path} has NUL bytes in its first row.\nIf it is UTF-16, give --encoding utf-16-le.")
     header_line = min(rows) if options.header_line else _header_line(rows)
     if not options.header_line and _has_values(rows[header_line]):
         raise DataError(
@@ -77,14 +79,18 @@ def _separator(lines: list[str]) -> str:
         return max(widths.values(), default=0)
 
     filled = [line.strip() for line in lines if line.strip()]
-    is_one_column = filled and "," not in filled[0] and all(map(scan_number, filled[1:]))
+    is_one_column = filled and "," not in filled[0] and 2 * sum(map(_is_number, filled)) >= len(filled) - 1
     best = max(_SEPARATORS.replace(",", "") if is_one_column else _SEPARATORS, key=rows_of_one_width)
     # A separator that few lines have is only part of some text.
     return best if rows_of_one_width(best) * 4 > len(_rows(lines, best)) else "\t"
 
 
+def _is_number(text: str) -> bool:
+    return scan_number(text) is not None
+
+
 def _has_values(row: list[str]) -> bool:
-    return any(scan_number(cell) or MOMENT.fullmatch(cell) for cell in row)
+    return any(_is_number(cell) or MOMENT.fullmatch(cell) for cell in row)
 
 
 def _header_line(rows: _Rows) -> int:
@@ -95,8 +101,9 @@ def _header_line(rows: _Rows) -> int:
     width = min(max(filled), max(widths, key=lambda size: (widths[size], size)))
     first = next(index for index, count in enumerate(filled) if count >= width or count > max(2, width / 2))
     has_values = [_has_values(rows[line]) for line in lines[: first + 3]]
-    if has_values[first] and first and filled[first - 1] > 1 and not has_values[first - 1]:
-        return lines[first - 1]
+    if has_values[first]:  # a row with too many cells, below the header
+        above = [index for index in range(first) if filled[index] > 1 and not has_values[index]]
+        return lines[above[-1] if above else first]
     names_groups = has_values[first:] == [False, False, True] and len(set(rows[lines[first]]) - {""}) <= width / 2
     return lines[first + 1] if names_groups and filled[first + 1] >= width else lines[first]
 

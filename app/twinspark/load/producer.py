@@ -6,6 +6,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
+from twinspark.clients import TIMEOUT_SECONDS
 from twinspark.clients.kafka import Kafka
 from twinspark.errors import ServerError
 from twinspark.load.plain_avro import concatenate
@@ -31,6 +32,7 @@ def produce(kafka: Kafka, topic: str, prefix: bytes, batches: Iterable[Encoded],
     producer = Producer(config | kafka.client_config())
     send, sent = producer.produce, 0
     try:
+        producer.list_topics(topic, TIMEOUT_SECONDS)  # or the first rows wait for the client's next look at the cluster
         for bodies, keys in batches:
             for value, key, partition in _placed(concatenate([prefix, bodies]).to_pylist(), keys, partitions, sent):
                 while True:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from twinspark.load.moments import CLOCK, MOMENT, ORDERS, date_readings, read_clock
 from twinspark.load.names import snake_case
-from twinspark.load.numbers import CURRENCY_SIGNS, NUMBER, JsonNumber, is_code, places, scan_number
+from twinspark.load.numbers import NUMBER, JsonNumber, Numeral, is_code, places, scan_number
 from twinspark.load.reading import BadValue
 
 MAX_FIELDS = 1600  # as many columns as PostgreSQL allows
@@ -32,7 +33,7 @@ class Profile:
     def __init__(self) -> None:
         self.count = 0  # of values that are not null
         self.votes: Counter[str] = Counter()  # how many values could be of each kind
-        self.signs: set[str] = set()  # what some value showed: code, clock, huge, unquoted
+        self.signs: set[str] = set()  # what at least one value showed, such as "fraction" or "code"
         self.marks: Counter[str] = Counter()  # numbers that only one decimal mark can read
         self.orders: Counter[str] = Counter()  # dates that exist in each order
         self.scales = {".": 0, ",": 0}
@@ -85,37 +86,52 @@ class Profile:
 
     def _add_texts(self, texts: Any, are_json_numbers: bool = False) -> None:
         self.count += len(texts)
-        texts = texts.filter(pc.match_substring_regex(texts, _MAYBE_TYPED)) if len(texts) else texts
-        for form in _PLAIN_FORMS:
+        # Most columns are all like their first value, so one pass over them is enough.
+        first = texts[0].as_py() if len(texts) else ""
+        texts = self._add_plain(texts, [form for form in _PLAIN_FORMS if re.match(form, first)], are_json_numbers)
+        if not len(texts):
+            return
+        texts = texts.filter(pc.match_substring_regex(texts, _MAYBE_TYPED))
+        distinct = self._add_plain(texts, _PLAIN_FORMS, are_json_numbers).value_counts()
+        for text, count in zip(distinct.field(0).to_pylist(), distinct.field(1).to_pylist(), strict=True):
+            self._add_text(text, count, are_json_numbers)
+
+    def _add_plain(self, texts: Any, forms: Sequence[str], are_json_numbers: bool) -> Any:
+        """Counts the values of each form through the one with most decimal places, and returns the others."""
+        for form in forms:
             if len(texts) and (is_plain := pc.match_substring_regex(texts, form)).true_count:
                 plain, texts = texts.filter(is_plain), texts.filter(pc.invert(is_plain))
                 tails = pc.subtract(pc.binary_length(plain), pc.find_substring(plain, "."))
                 self._add_text(plain[int(tails.to_numpy().argmax())].as_py(), len(plain), are_json_numbers)
-        distinct = texts.value_counts()
-        for text, count in zip(distinct.field(0).to_pylist(), distinct.field(1).to_pylist(), strict=True):
-            self._add_text(text, count, are_json_numbers)
+        return texts
 
     def _add_text(self, text: str, count: int, is_json_number: bool) -> None:
         if numeral := scan_number(text):
-            readings = {".": numeral.readings["."]} if is_json_number else numeral.readings
-            has_fraction = all(map(places, readings.values()))
-            if numeral.unit and numeral.unit in CURRENCY_SIGNS:
-                self.currencies[numeral.unit] += count
-            self.votes["measure" if numeral.unit.isalpha() else "number"] += count
-            self.example = self.example or text
-            if len(readings) == 1 and not is_json_number:
-                self.marks[next(iter(readings))] += count
-            for mark, number in readings.items():
-                for scale_mark in self.scales if is_json_number else [mark]:
-                    self.scales[scale_mark] = max(self.scales[scale_mark], places(number))
-            shown = {"fraction": has_fraction, "code": is_code(text), "huge": max(map(abs, readings.values())) >= 2**63}
-            self.signs.update(sign for sign, is_shown in shown.items() if is_shown)
+            self._add_number(text, numeral, count, is_json_number)
         elif PLACEHOLDER.fullmatch(text):
             self.votes["placeholder"] += count
         elif text.lower() in ("true", "false"):
             self.votes["boolean"] += count
         else:
             self._add_moment(text, count)
+
+    def _add_number(self, text: str, numeral: Numeral, count: int, is_json_number: bool) -> None:
+        readings = dict.fromkeys(self.scales, numeral.readings["."]) if is_json_number else numeral.readings
+        self.votes["measure" if numeral.unit.isalpha() else "number"] += count
+        self.example = self.example or text
+        if numeral.unit and not numeral.unit.isalpha():
+            self.currencies[numeral.unit] += count
+        if len(readings) == 1:
+            self.marks[next(iter(readings))] += count
+        for mark, number in readings.items():
+            self.scales[mark] = max(self.scales[mark], places(number))
+        shown = {
+            "fraction": all(map(places, readings.values())),
+            "two numbers": len(set(readings.values())) > 1,
+            "code": is_code(text),
+            "huge": max(map(abs, readings.values())) >= 2**63,
+        }
+        self.signs.update(sign for sign, is_shown in shown.items() if is_shown)
 
     def _add_moment(self, text: str, count: int) -> None:
         is_clock = False

@@ -1,25 +1,28 @@
 """What the three readers share: their options, the batches that they yield, and how bytes become text."""
 
+import io
 import logging
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
 import pyarrow as pa
+from bs4.dammit import UnicodeDammit
 
 from twinspark.errors import DataError, UsageError
 from twinspark.units import check_time_zone
 
 log = logging.getLogger(__name__)
 
-BATCH_ROWS = 10_000
+BATCH_ROWS = 20_000
 BATCH_BYTES = 4 * 1024 * 1024
 MAX_LINE_CHARACTERS = 16 * 1024 * 1024
 _SAMPLE_BYTES = 1024 * 1024
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# The first that fits, after a byte-order mark. A statistical guess would misread some valid UTF-8.
+_ENCODINGS = ["utf-8", "cp1252", "latin-1"]
 _CHOICES = {"decimal_mark": (".", ","), "date_order": ("dmy", "mdy", "ymd"), "totals": ("skip", "keep")}
 
 
@@ -80,18 +83,20 @@ class BadValue(Exception):
 
 def guess_encoding(path: Path) -> str:
     with path.open("rb") as file:
-        guess = charset_normalizer.from_bytes(_whole_lines(file), cp_isolation=_ENCODINGS, threshold=10).best()
-    if guess is None:
-        raise DataError(f"cannot tell the encoding of {path}.\nName it, as in --encoding cp1251.")
-    if not guess.encoding.startswith("utf"):
-        log.warning("%s is read as %s. If letters look wrong, give --encoding.", path.name, guess.encoding)
-    return guess.encoding
+        encoding = UnicodeDammit(_whole_lines(file), user_encodings=_ENCODINGS).original_encoding or "utf-8"
+    if not encoding.startswith("utf"):
+        log.warning("%s is read as %s. If letters look wrong, give --encoding.", path.name, encoding)
+    return encoding
 
 
 def _whole_lines(file: BinaryIO) -> bytes:
     """The start of a file, with no character cut in two: in UTF-16, a line's end has a second byte."""
     sample = file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)
     return sample.removesuffix(b"\n") if len(sample) % 2 else sample
+
+
+def lines_of(chunks: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(io.StringIO(chunk, newline="") for chunk in chunks)
 
 
 class TextFile:
@@ -102,15 +107,22 @@ class TextFile:
         self.characters_read = 0
 
     def __iter__(self) -> Iterator[str]:
+        return lines_of(self.chunks(_SAMPLE_BYTES // 16))
+
+    def chunks(self, size: int, skipped_lines: int = 0) -> Iterator[str]:
+        """Pieces of whole lines."""
         try:
             with self.path.open(encoding=self.encoding, newline="") as file:
-                line = file.readline(MAX_LINE_CHARACTERS).removeprefix("\ufeff")
-                while line:
-                    self.characters_read += (length := len(line))
-                    if length >= MAX_LINE_CHARACTERS - 1:
+                for _ in range(skipped_lines):
+                    file.readline()
+                chunk = file.read(size).removeprefix("\ufeff")
+                while chunk:
+                    rest_of_line = file.readline(MAX_LINE_CHARACTERS)
+                    if len(rest_of_line) == MAX_LINE_CHARACTERS:
                         raise DataError(f"{self.path} has a line of over 16 MiB.\nSave it with one row a line.")
-                    yield line if line.isascii() else unicodedata.normalize("NFC", line)
-                    line = file.readline(MAX_LINE_CHARACTERS)
+                    self.characters_read += len(chunk) + len(rest_of_line)
+                    yield unicodedata.normalize("NFC", chunk + rest_of_line)
+                    chunk = file.read(size)
         except UnicodeError as error:
             raise DataError(
                 f"{self.path} is not {self.encoding} text: {error}\nName its encoding, as in --encoding cp1252."

@@ -68,7 +68,11 @@ def kind(schema: Schema) -> str:
 
 
 def logical_kind(schema: Schema) -> str:
-    return str(schema.get("logicalType", kind(schema))) if isinstance(schema, dict) else kind(schema)
+    """As Avro asks, a logical type on a type that cannot carry it is ignored."""
+    logical = str(schema.get("logicalType", "")) if isinstance(schema, dict) else ""
+    carriers = ("bytes", "fixed") if logical == "decimal" else ("int", "long")
+    is_valid = logical in ("uuid", "json") or (logical and kind(schema) in carriers)
+    return logical if is_valid else kind(schema)
 
 
 def branches(schema: Schema) -> list[Schema]:

@@ -1,6 +1,5 @@
 """A user's file of any format, read once and profiled."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +7,13 @@ from pathlib import Path
 from twinspark.errors import DataError, NotFoundError, SchemaError, UsageError
 from twinspark.load import avro_file
 from twinspark.load.csv_file import CsvFile
-from twinspark.load.inference import infer_record, settle, warn_of_doubts
+from twinspark.load.inference import infer_record, settle
 from twinspark.load.json_file import read_json_lines
 from twinspark.load.profile import MAX_FIELDS, Profile
 from twinspark.load.reading import Batch, ReadOptions, TextFile, guess_encoding
 from twinspark.load.schemas import Schema
 from twinspark.load.spool import Spool
 from twinspark.load.totals import Totals
-
-log = logging.getLogger(__name__)
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -61,7 +58,6 @@ def read_source(path: Path, options: ReadOptions, batches: Spool[Batch]) -> Sour
     rows = _keep(path, map(totals.remove_from, table), batches)
     settle(rows, options)
     totals.check(batches, rows)
-    warn_of_doubts(rows)
     rows.fields = {name: c for name, c in rows.fields.items() if c.count or name not in table.layout.unnamed}
     return SourceFile(path, "csv", batches, rows, totals.skipped)
 

@@ -32,10 +32,9 @@ class Totals:
     def remove_from(self, batch: Batch) -> Batch:
         if self._choice == "keep" or not batch.lines:
             return batch
-        found: set[int] = set()
-        for name, column in batch.columns.items():
-            labelled = pc.indices_nonzero(pc.match_substring_regex(column, _LABEL)).to_pylist()
-            found.update(index for index in labelled if _is_summary(_row(batch, index), name, len(batch.columns)))
+        first_cells = pc.coalesce(*batch.columns.values())
+        labelled = pc.indices_nonzero(pc.match_substring_regex(first_cells, _LABEL)).to_pylist()
+        found = {index for index in labelled if _is_summary(_row(batch, index), len(batch.columns))}
         if found:
             self._held = self._held or (batch.lines[min(found)], _row(batch, min(found)))
             self.skipped += len(found)
@@ -75,11 +74,11 @@ def _row(batch: Batch, index: int) -> _Row:
     return {name: column[index].as_py() for name, column in batch.columns.items() if column[index].is_valid}
 
 
-def _is_summary(row: _Row, label: str, width: int) -> bool:
+def _is_summary(row: _Row, width: int) -> bool:
     """A payment to a shop named Total has a date, or an id before the name, or every cell filled."""
     numbers = sum(bool(scan_number(cell)) for cell in row.values())
     has_date = any(map(MOMENT.fullmatch, row.values()))
-    return next(iter(row)) == label and numbers > 0 and not has_date and (len(row) < width or numbers == width - 1)
+    return numbers > 0 and not has_date and (len(row) < width or numbers == width - 1)
 
 
 def _are_sums(row: _Row, batches: Iterable[Batch], profile: Profile, times: int) -> Iterable[bool]:

@@ -1,0 +1,152 @@
+"""Files as people save them give the clean file's rows, or a message that names the cause and the option."""
+
+import pytest
+
+from support.commands import twinspark, twinspark_json
+
+pytestmark = pytest.mark.quick
+
+CLEAN = "Paid On,amount,code,shop\n2025-01-03,1234.50,00123,Café\n2025-02-14,-72.61,10789,Zoë\n"
+ROWS = [
+    {"paid_on": "2025-01-03", "amount": "1234.50", "code": "00123", "shop": "Café"},
+    {"paid_on": "2025-02-14", "amount": "-72.61", "code": "10789", "shop": "Zoë"},
+]
+
+
+def dates(first, second):
+    return CLEAN.replace("2025-01-03", first).replace("2025-02-14", second)
+
+
+def amounts(first, second):
+    return CLEAN.replace(",", ";").replace("1234.50", first).replace("-72.61", second)
+
+
+@pytest.fixture
+def command(servers, tmp_path, name):
+    def arguments(content, *options):
+        file = tmp_path / "file"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return "load", file, "--to", f"kafka:{name}", "--dry-run", *options
+
+    return arguments
+
+
+SAVED_AGAIN = {
+    "clean": CLEAN,
+    "tabs, CRLF": CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+    "CR, spaces": CLEAN.replace(",", " , ").replace("\n", "\r"),
+    "quotes": CLEAN.replace("1234.50", '"1,234.50"'),
+    "sep line": "sep=|\n" + CLEAN.replace(",", "|"),
+    "title": "Payments,,,\nExported,2025-03-01,,\n\n" + CLEAN,
+    "two header rows": "When,,What,\n" + CLEAN,
+    "empty rows and columns": "\n" + "".join(f",{line},,\n,,,,,,\n \n" for line in CLEAN.splitlines()),
+    "totals": CLEAN + "Total,1161.89,,\n",
+    "decimal comma": amounts("1.234,50", "-72,61"),
+    "spaces, typographic minus": amounts("1\u00a0234,5", "\u221272,61"),
+    "accountant": amounts("$1,234.50", "($72.61)"),
+    "exponent, trailing minus": amounts("1.2345E+3", "72.61-"),
+    "day first": dates("03.01.2025", "14.02.2025"),
+    "month first": dates("1/3/25", "2/14/25"),
+    "month names": dates("3-Jan-2025", '"February 14, 2025"'),
+    "separate accents": CLEAN.replace("é", "e\u0301"),
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
+}
+
+
+@pytest.mark.parametrize("content", SAVED_AGAIN.values(), ids=SAVED_AGAIN)
+def test_a_file_saved_another_way_gives_the_same_rows(command, content):
+    assert twinspark_json(*command(content))["rows"] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "values"),
+    [
+        ("a\n01/02/2024\n", ["line 2", '"01/02/2024"', "--date-order"], ["--date-order", "mdy"], ["2024-01-02"]),
+        ("a\n14/03/25\n", ["--date-order ymd"], ["--date-order", "dmy"], ["2025-03-14"]),
+        ("a\n7\n1.234\n", ["line 3", '"1.234"', "--decimal-mark"], ["--decimal-mark", ","], [7, 1234]),
+        ("a\n1,234\n", ["--decimal-mark"], ["--decimal-mark", ","], ["1.234"]),
+        ("a\n1,5\n\n12,5x\n", ["line 4", '"12,5x"', "--text a"], ["--text", "a"], ["1,5", "12,5x"]),
+        ("a\n13/02/2025\n31/02/2025\n", ["line 3", "--text a"], ["--text", "A"], ["13/02/2025", "31/02/2025"]),
+        ("a\nn/a\nn/a\n2.5\n", ["line 2", "--null 'n/a'"], ["--null", "n/a"], [None, None, "2.5"]),
+        ("a\n2.50 EUR\n", ["--unit 'EUR'"], ["--unit", "EUR"], ["2.50"]),
+        ("a,b\n1,2\nSubtotal,2\n3,4\n", ["line 3", "--totals"], ["--totals", "skip"], [1, 3]),
+        ("a,b\nShell,2\nTotal,5\n", ["line 3", "--totals"], ["--totals", "keep"], ["Shell", "Total"]),
+        ("a,b\nx,2\ny,5\n,7\n", ["line 4", "totals"], ["--totals", "keep"], ["x", "y", None]),
+        ("a,2024\nx,1\n", ["line 1", "--header-line"], ["--header-line", "1"], ["x"]),
+        ('{"a": 1.5}\n{"a": "soon"}\n', ["line 2", "--text a"], ["--text", "a"], ["1.5", "soon"]),
+    ],
+)
+def test_a_doubtful_file_is_refused_until_an_option_settles_it(command, content, message, options, values):
+    error = twinspark(*command(content), status=1).stderr
+    assert [part for part in message if part not in error] == []
+    assert [row["a"] for row in twinspark_json(*command(content, *options))["rows"]] == values
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "has no rows"),
+        ("a,b\n", "has no rows"),
+        ("a,b,\nx,1,\ny,1,5\n", "line 3: the row has 3 cells"),
+        ("a,b,c\nx,1,2\ny,1\n", "line 3: the row has 2 cells"),
+        ('a,b\n"x\ny",1\n"z,2\nw,3\n', "line 4: a quote"),
+        ("a,b\nx,1\n\r\n\ny,2\nz,oops\n", 'line 6, column "b"'),
+        ("a;b\n1.5;x\n2.5;x\n3,5;x\n", 'line 4, column "a"'),
+        ("a;b\n1.234;1.5\n3,5;2.5\n", "--decimal-mark"),
+        ("a\n13/01/2025\n01/13/2025\n", "line 3"),
+        ("a\n$1.50\n$2.50\n€3.00\n", 'the unit "€"'),
+        ("a\n2025-01-01T00:00:00.0000001\n", "finer than a microsecond"),
+        ('{"a": 1, "a": 2}\n', "the same key twice"),
+        ('{"a": {"b": 1.5}}\n{"a": {"b": NaN}}\n', 'line 2, column "a.b": "NaN"'),
+        ('[{"a": 1}]\n', "one whole object on each line"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
+        (b"PK\x03\x04", "a workbook"),
+    ],
+)
+def test_a_broken_file_is_refused_with_its_cause(command, content, message):
+    assert message in twinspark(*command(content), status=1).stderr
+
+
+def test_types_and_names_come_from_the_file(command):
+    content = (
+        "PT08.S1(CO),NOx(GT),creditCardId,Größe,phone,at,clock,ok,wide\n"
+        "1,2,1,0.5,+39061234567,2025-01-01 10:00,18.00.00,TRUE,123456789012345678901\n"
+        "-3,2.125,007,,+39061234568,2025-01-01T10:00:00+02:00,6:05 PM,false,1\n"
+    )
+    result = twinspark_json(*command(content))
+    assert {name: [row[name] for row in result["rows"]] for name in result["types"]} == {
+        "pt08_s1_co": [1, -3],
+        "nox_gt": ["2.000", "2.125"],
+        "credit_card_id": ["1", "007"],
+        "grosse": ["0.5", None],
+        "phone": ["+39061234567", "+39061234568"],
+        "at": ["2025-01-01T10:00:00+00:00", "2025-01-01T08:00:00+00:00"],
+        "clock": ["18:00:00", "18:05:00"],
+        "ok": [True, False],
+        "wide": ["123456789012345678901", "1"],
+    }
+
+
+def test_local_times_are_read_in_the_given_zone_unless_the_clocks_changed(command):
+    rome = ("--time-zone", "Europe/Rome")
+    assert twinspark_json(*command("a\n2025-07-01 12:00:00\n", *rome))["rows"] == [{"a": "2025-07-01T10:00:00+00:00"}]
+    assert "never happened" in twinspark(*command("a\n2025-03-30 02:30:00\n", *rome), status=1).stderr
+    assert "happened twice" in twinspark(*command("a\n2025-10-26 02:30:00\n", *rome), status=1).stderr
+
+
+def test_a_guessed_code_page_is_announced_and_can_be_named(command):
+    content = "a\nМосква\n".encode("cp1251")  # noqa: RUF001
+    assert "--encoding" in twinspark(*command(content)).stderr
+    assert twinspark_json(*command(content, "--encoding", "cp1251"))["rows"] == [{"a": "Москва"}]
+
+
+def test_a_skipped_totals_row_is_announced_and_counted(command):
+    assert "totals, from line 4" in twinspark(*command(SAVED_AGAIN["totals"])).stderr
+    counts = twinspark_json(*command(SAVED_AGAIN["totals"]))["counts"]
+    assert {name: count for name, count in counts.items() if count} == {"read": 3, "kept": 2, "filtered": 1}
+
+
+def test_values_far_down_a_long_file_count(command):
+    start = "a,b\n" + f"1,{'x' * 100}\n" * 50_000
+    assert twinspark_json(*command(start + '2.5,"y"\n'))["types"]["a"] == "decimal(38,1)"
+    assert "line 50003" in twinspark(*command(start + '2,"y"\noops,y\n'), status=1).stderr
