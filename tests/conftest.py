@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import time
 import uuid
 
 import pytest
@@ -10,12 +11,21 @@ import pytest
 from support.servers import Servers
 from twinspark import stack
 
+pytest_plugins = ["support.mariadb", "support.hive"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=2, help="how often the crash test kills its stream")
+
 
 def pytest_configure(config):
     for variable in [name for name in os.environ if name.startswith("TWINSPARK_")]:
         if variable not in ("TWINSPARK_MAVEN_MIRROR", "TWINSPARK_TEST_HOME"):
             del os.environ[variable]
     os.environ["TWINSPARK_CONFIG"] = os.devnull
+    # No result may depend on the host's zone, so the tests run in one that is far from UTC.
+    os.environ["TZ"] = "Asia/Tokyo"
+    time.tzset()
     # With TWINSPARK_TEST_HOME, the stack stays up between runs.
     os.environ["TWINSPARK_HOME"] = os.environ.get("TWINSPARK_TEST_HOME") or tempfile.mkdtemp(prefix="twinspark-test-")
 
@@ -42,4 +52,5 @@ def name():
 def spark():
     from twinspark.session import get_spark
 
-    return get_spark()
+    # As on a cluster, where twinspark does not choose the JVM's zone.
+    return get_spark(conf={"spark.driver.extraJavaOptions": "-Duser.timezone=Asia/Tokyo"})

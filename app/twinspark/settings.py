@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar
@@ -153,6 +154,7 @@ class Settings:
     cassandra: str | None = None
     jdbc: str | None = field(default=None, repr=False)
     config: str | Path | None = None
+    conf: Mapping[str, str] = field(default_factory=dict, repr=False)  # Spark settings
     local_only: bool = False  # ignore the environment and the file
     _found: dict[tuple[str, str | None], Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -170,6 +172,13 @@ class Settings:
         """Every configured JDBC connection. Their jars and dialect prefixes must be known before Spark starts."""
         names = [None, *self._file().get("connections", {})]
         return [self.connection(JdbcConnection, name) for name in names if self._own_address(JdbcConnection, name)]
+
+    def spark_settings(self) -> dict[str, str]:
+        """The user's own: the file's [spark] section, and `conf` over it."""
+        own = as_text(_resolve_references(_flatten(self._file().get("spark", {})))) | dict(self.conf)
+        if prefixes := [prefix for database in self.own_databases() for prefix in database.backtick_prefixes]:
+            own.setdefault("spark.twinspark.backtickPrefixes", ",".join(prefixes))
+        return own
 
     def _build(self, kind: type[_C], name: str | None) -> _C:
         own_address = self._own_address(kind, name)
@@ -245,7 +254,7 @@ class Settings:
             content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise SettingsError(f"cannot read {path}: {error}") from None
-        known = [kind.kind for kind in _KINDS] + ["connections"]
+        known = [kind.kind for kind in _KINDS] + ["connections", "spark"]
         for key in content.keys() - known:
             raise SettingsError(f'{path} has an unknown section "{key}".{did_you_mean(key, known)}')
         return content

@@ -18,6 +18,15 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2]])
 
 
+def parse_window(text: str) -> timedelta | str:
+    """A window's length, or the calendar unit for one whose length varies."""
+    if calendar := re.fullmatch(r"\s*1\s*(month|quarter|year)\s*", text.lower()):
+        return calendar[1]
+    if not (length := parse_duration(text)):
+        raise UsageError(f'a window of "{text}" would hold nothing. Give it a length, such as "1 hour".')
+    return length
+
+
 def parse_moment(moment: datetime | str) -> datetime:
     """An ISO 8601 time. One without an offset is in UTC."""
     try:

@@ -1,6 +1,11 @@
 """The command line, and the files that tests give it."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -27,3 +32,25 @@ def shared_data(path):
     if not file.exists():
         pytest.skip(f"the real data set {path} is not beside this checkout")
     return file
+
+
+def write_job(folder, **arguments):
+    """A job file whose Pipeline has these arguments, each given as Python source."""
+    path = folder / "job.py"
+    source = ", ".join(f"{name}={value}" for name, value in arguments.items())
+    path.write_text(f"from twinspark import *\npipeline = Pipeline({source})\n")
+    return path
+
+
+@contextmanager
+def running(*arguments, log):
+    """A command in a process of its own, with its output in the file `log`."""
+    with log.open("a") as output:
+        command = [sys.executable, "-m", "twinspark", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # the group holds only this process and its JVM
+        process.wait()

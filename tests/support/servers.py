@@ -53,6 +53,10 @@ class Servers:
             self.admin.create_topics([NewTopic(topic, partitions, 1, config=settings)])[topic].result()
             eventually(lambda: topic in self.topics())
 
+    def delete_records(self, topic, before, partition=0):
+        [request] = self.admin.delete_records([TopicPartition(topic, partition, before)]).values()
+        request.result()
+
     def register(self, subject, schema, kind="AVRO", references=()):
         return self.registry.register_schema(subject, Schema(json.dumps(schema), kind, list(references)))
 

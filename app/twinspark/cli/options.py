@@ -26,7 +26,7 @@ def connections(command: Command) -> Command:
         from twinspark.settings import Settings
 
         given = {name: options.pop(name) for name in ("kafka", "registry", "cassandra", "jdbc", "config")}
-        return command(settings=Settings(**given), **options)
+        return command(settings=Settings(**given, conf=options.pop("conf", {})), **options)
 
     return with_settings
 
@@ -38,3 +38,39 @@ dry_run = click.option("--dry-run", is_flag=True, help="Check everything, print 
 evolve_schema = click.option(
     "--evolve-schema", is_flag=True, help="Register a new schema version for columns that the topic's schema lacks."
 )
+
+
+def _parse_conf(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.BadParameter("write KEY=VALUE, such as spark.driver.memory=4g")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+# `connections`, for a command that starts Spark.
+engine = combine(
+    connections,
+    click.option("--conf", multiple=True, metavar="KEY=VALUE", callback=_parse_conf, help="A Spark setting."),
+)
+max_rejects = click.option(
+    "--max-rejects", metavar="N|P%", help="Fail past this many rejected records. [default: 1% when writing]"
+)
+allow_partial = click.option(
+    "--allow-partial", is_flag=True, help="Write an all-time total although the topic has lost its beginning."
+)
+writing = combine(dry_run, evolve_schema, allow_partial)
+streaming = combine(
+    click.option("--once", is_flag=True, help="Take what is new since the checkpoint, and stop."),
+    click.option("--start", metavar="earliest|latest|TIME", help="Where a new stream begins. [default: earliest]"),
+    click.option("--checkpoint", metavar="URL", help="A folder or Hadoop URL. [default: in TWINSPARK_HOME]"),
+    click.option("--rebuild", is_flag=True, help="Discard the checkpoint, and compute everything again."),
+    click.option("--skip-lost", is_flag=True, help="Go on past records that were deleted before they were read."),
+)
+
+
+class _Job(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        # Under spark-submit the job file is already running, and hands over its pipeline.
+        return ctx.obj if ctx and ctx.obj else super().convert(value, param, ctx)
+
+
+job_file = click.argument("job", type=_Job(exists=True, dir_okay=False), metavar="JOB.py")

@@ -15,8 +15,11 @@ from twinspark.text import as_text, for_spreadsheet, for_terminal, plain
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], output_format: str, **extra: Any) -> None:
     """`extra` goes beside "rows" in JSON, and the other formats leave it out."""
     if output_format == "json":
-        records = [dict(zip(columns, row, strict=True)) for row in rows]
-        print(json.dumps(plain({"rows": records, **extra})))
+        # Row by row, as there may be millions.
+        print('{"rows": [', end="")
+        for index, row in enumerate(rows):
+            print(", " if index else "", json.dumps(plain(dict(zip(columns, row, strict=True)))), sep="", end="")
+        print("]", *(f", {json.dumps(name)}: {json.dumps(plain(value))}" for name, value in extra.items()), "}", sep="")
     elif output_format == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(map(_csv_cell, columns))

@@ -32,6 +32,7 @@ class Kafka(Service):
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
+            "log.cleaner.backoff.ms": 1000,
         }
 
     def start(self) -> "Popen[bytes]":

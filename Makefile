@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+JAR := app/twinspark/_built/twinspark.jar
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: install demo test test-quick lint crash-test bench servers
+
+install: $(JAR)
+
+demo: install
+	@$(BIN)/twinspark demo
+
+test: lint servers
+	$(BIN)/pytest
+
+test-quick: lint servers
+	$(BIN)/pytest -m quick
+
+crash-test: install servers
+	$(BIN)/pytest tests/test_crashes.py --kills 50
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+servers:
+	@scripts/install-servers.sh
+
+.venv/installed: pyproject.toml constraints.txt
+	@scripts/check-tools.sh $(PYTHON)
+	$(PYTHON) -m venv .venv
+	@echo "Installing the Python packages. pyspark is large, so the first time takes a few minutes."
+	$(PIP) hatchling editables pyspark
+	$(PIP) --no-build-isolation --editable '.[dev]'
+	@touch $@
+
+# Compiles the Java with warnings as errors.
+$(JAR): .venv/installed spark-defaults.conf jobs/payments.py $(shell find codec dialects -type f)
+	$(BIN)/python scripts/hatch_build.py

@@ -1,0 +1,74 @@
+"""twinspark aggregate"""
+
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from twinspark.cli import options
+from twinspark.cli.following import follow
+from twinspark.cli.results import print_result
+from twinspark.errors import UsageError
+from twinspark.pipeline import Topic
+from twinspark.targets import parse_source
+
+_STREAM_ONLY = ("once", "start", "checkpoint", "rebuild", "skip_lost")
+_RUN_OPTIONS = ("settings", "dry_run", "allow_partial", "evolve_schema")
+
+
+@click.command("aggregate")
+@click.argument("source")
+@click.option("--by", multiple=True, metavar="COL", help="Group by a column, or a nested field a.b. Repeatable.")
+@click.option("--sum", multiple=True, metavar="COL[:NAME]", help="Sum a column, as sum_COL or NAME. Repeatable.")
+@click.option("--avg", multiple=True, metavar="COL[:NAME]", help="Its mean.")
+@click.option("--min", multiple=True, metavar="COL[:NAME]", help="Its least value.")
+@click.option("--max", multiple=True, metavar="COL[:NAME]", help="Its greatest value.")
+@click.option("--count", is_flag=True, help="Count the records.")
+@click.option("--where", metavar="SQL", help='Keep the records that meet a condition, such as "amount > 0".')
+@click.option("--since", metavar="TIME", help="From this Kafka timestamp on (ISO 8601; UTC unless it says).")
+@click.option("--until", metavar="TIME", help="Up to, and not including, this Kafka timestamp.")
+@click.option("--window", metavar="LENGTH", help='Group by windows of --time, such as "1 hour".')
+@click.option("--time", metavar="COL", help="The column with each record's event time.")
+@click.option("--time-zone", "zone", default="UTC", metavar="ZONE", help="The windows' time zone. [default: UTC]")
+@click.option("--to", multiple=True, metavar="SINK", help="Write to kafka:TOPIC, cassandra:KS.TABLE or jdbc:TABLE.")
+@click.option("--record", metavar="TYPE", help="The event type to read, in a topic that has several.")
+@click.option("--schema", type=click.Path(exists=True, dir_okay=False), help="Read with this Avro schema (.avsc).")
+@click.option("--stream", "live", is_flag=True, help="Keep the totals up to date.")
+@click.option("--lateness", default="1 day", show_default=True, help="How late a record may be for its window.")
+@click.option("--name", help="Names the checkpoint and the rejects topic. [default: the first sink's name]")
+@options.streaming
+@options.max_rejects
+@options.writing
+@options.output_format
+@options.engine
+def command(source: str, record: str | None, schema: str | None, output_format: str, **given: Any) -> None:
+    """Aggregate a topic (kafka:TOPIC, or just TOPIC) or a table (jdbc:TABLE), print it, and write it to each --to.
+
+    \b
+    Example:
+      twinspark aggregate cc_payments --by currency --sum amount --to cassandra:twinspark.totals
+    """
+    stream_options = {name: given.pop(name) for name in _STREAM_ONLY}
+    run_options = {name: given.pop(name) for name in _RUN_OPTIONS}
+    max_rejects = given.pop("max_rejects")
+    if not given["live"] and (misplaced := [name for name, value in stream_options.items() if value]):
+        raise UsageError(f"--{misplaced[0].replace('_', '-')} needs --stream.")
+    if given["live"] and max_rejects:
+        raise UsageError("--max-rejects is for batches. A stream is never stopped by a bad record.")
+    parsed = parse_source(source)
+    if isinstance(parsed, Topic):
+        parsed = replace(parsed, record=record, schema=schema)
+    elif record or schema:
+        raise UsageError("--record and --schema are for topics.")
+
+    from twinspark.run.adhoc import aggregation
+    from twinspark.run.batch import run_batch
+    from twinspark.sql.warm import warm_session
+
+    pipeline = aggregation(parsed, **given)
+    if given["live"]:
+        follow(pipeline, output_format, watch=True, **run_options, **stream_options)
+        return
+    with warm_session(run_options["settings"]) as spark:
+        result = run_batch(pipeline, spark=spark, max_rejects=max_rejects, **run_options)
+        print_result(result, output_format, dry_run=run_options["dry_run"])

@@ -1,0 +1,80 @@
+"""Follows a stream in a terminal until it ends or is told to stop."""
+
+import json
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from twinspark.cli.reporting import say
+from twinspark.cli.results import print_result, report
+
+if TYPE_CHECKING:
+    from twinspark.pipeline import Pipeline
+    from twinspark.run.progress import Progress
+
+_REFRESH_SECONDS = 1
+_HEARTBEAT_SECONDS = 10
+
+
+@contextmanager
+def stop_requests() -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM, instead of letting them end the process or cancel Spark's jobs."""
+    requests: list[int] = []
+    signals = (signal.SIGINT, signal.SIGTERM)
+    previous = [signal.signal(number, lambda received, _: requests.append(received)) for number in signals]
+    try:
+        yield requests
+    finally:
+        for number, handler in zip(signals, previous, strict=True):
+            signal.signal(number, handler)
+
+
+def follow(pipeline: "Pipeline", output_format: str, watch: bool, **options: Any) -> None:
+    """With `watch`, prints the rows that changed: as they do in a table, and else at the end."""
+    from twinspark.cli.tables import print_rows
+    from twinspark.run.stream import Stream
+
+    is_live_table = watch and output_format == "table" and not options["once"]
+    with stop_requests() as early_requests:
+        stream = Stream(pipeline, watch=watch, **options)
+    # Again, because starting Spark replaces the handler for Ctrl-C.
+    with stop_requests() as requests, stream:
+        if not options["dry_run"]:
+            until = "" if options["once"] else " Stop with Ctrl-C."
+            say(f"Streaming {pipeline.live}, with the checkpoint {stream.checkpoint}.{until}")
+        shown_at, shown_read = 0.0, 0
+        while not (requests or early_requests or stream.wait(0.2)):
+            since_shown = time.monotonic() - shown_at
+            has_news = stream.counts.read != shown_read
+            if since_shown > (_REFRESH_SECONDS if has_news or sys.stderr.isatty() else _HEARTBEAT_SECONDS):
+                if has_news and is_live_table:
+                    _clear_progress()
+                    print_rows(stream.result.columns, stream.result.tuples(), "table")
+                shown_at, shown_read = time.monotonic(), stream.counts.read
+                _show_progress(stream.progress)
+        _clear_progress()
+    if is_live_table:
+        report(stream.result)
+    else:
+        print_result(stream.result, output_format, dry_run=options["dry_run"])
+    if watch and stream.is_resumed:
+        say("Only the totals that changed since the checkpoint are shown. To compute all again: --rebuild")
+
+
+def _show_progress(progress: "Progress") -> None:
+    if sys.stderr.isatty():
+        lag = "?" if progress.lag is None else f"{progress.lag:,}"
+        _clear_progress()
+        print(f"{progress.rate:,.0f}/s, lag {lag}, {progress.counts}", end="\r", file=sys.stderr, flush=True)
+    else:
+        line = {"time": datetime.now(UTC).isoformat(), "rate": round(progress.rate, 1), "lag": progress.lag}
+        say(json.dumps(line | {"counts": progress.counts.as_dict()}))
+
+
+def _clear_progress() -> None:
+    if sys.stderr.isatty():
+        print("\033[K", end="", file=sys.stderr, flush=True)

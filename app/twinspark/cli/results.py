@@ -1,0 +1,49 @@
+"""Prints a run: its rows on stdout, and on stderr where the records went."""
+
+from typing import TYPE_CHECKING
+
+from twinspark.cli.reporting import say
+from twinspark.cli.tables import print_rows
+from twinspark.text import for_terminal, plural
+
+if TYPE_CHECKING:
+    from twinspark.run.counts import Counts
+    from twinspark.run.result import Result
+
+
+def print_result(result: "Result", output_format: str, limit: int | None = None, dry_run: bool = False) -> None:
+    """`limit` shortens only a table, which is for reading."""
+    if dry_run:
+        print_plan(result.planned, output_format, result.counts.as_dict())
+        return
+    limit = limit if output_format == "table" else None
+    is_shown = result.collected or result.frame is not None
+    if is_shown or output_format != "table":
+        print_rows(result.columns, result.tuples(limit), output_format, counts=result.counts.as_dict())
+    if is_shown and limit is not None and result.row_count > limit:
+        say(f"({limit} of {result.row_count:,} rows; --format csv prints all)")
+    report(result)
+
+
+def report(result: "Result") -> None:
+    say_counts(result.counts)
+    for reject in result.rejects:
+        say(f"  {for_terminal(str(reject))}")
+    if result.rejects_topic:
+        say(f"To list the rejects: twinspark rejects {result.rejects_topic.removesuffix('.rejects')}")
+    if result.written:
+        say(f"Wrote {plural(result.row_count, 'row')} to {', '.join(result.written)}")
+
+
+def say_counts(counts: "Counts", label: str = "Records") -> None:
+    say(f"{label}: {counts}")
+    for outcome, count in counts.by_step.items():
+        say(f"  {count:,} {outcome.count} at {outcome.step}")
+
+
+def print_plan(planned: list[str], output_format: str, counts: dict[str, int]) -> None:
+    if output_format == "json":
+        print_rows([], [], output_format, counts=counts, would_create=planned)
+    else:
+        print("".join(f"{for_terminal(line)}\n" for line in planned), end="")
+    say(f"Dry run: the checks passed, and nothing was written.{'' if planned else ' Nothing needs to be created.'}")

@@ -1,0 +1,27 @@
+"""twinspark stream"""
+
+from typing import Any
+
+import click
+
+from twinspark.cli import options
+from twinspark.cli.following import follow
+
+
+@click.command("stream")
+@options.job_file
+@options.streaming
+@options.writing
+@options.output_format
+@options.engine
+def command(job: str, output_format: str, **run_options: Any) -> None:
+    """Run a pipeline over its live topic, from where it last stopped.
+
+    \b
+    Example:
+      twinspark stream jobs/payments.py
+    """
+    from twinspark.cli.jobs import load_job
+
+    pipeline = load_job(job, run_options["settings"])
+    follow(pipeline, output_format, watch=not pipeline.sinks, **run_options)

@@ -1,0 +1,64 @@
+"""Small Spark expressions that sources, steps and sinks share."""
+
+from collections.abc import Iterable
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, DataType, MapType, StructType
+
+from twinspark.errors import TwinsparkError
+from twinspark.tracking import ORIGIN, visible
+
+# Spark's JSON stops at milliseconds, and leaves nulls out, unless told otherwise.
+_EXACT_JSON = {
+    "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
+    "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
+    "ignoreNullFields": "false",
+}
+_MAX_QUOTED_CHARACTERS = 80
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def column(name: str) -> Column:
+    """The column of exactly this name, dots and all."""
+    return F.col(quoted(name))
+
+
+def columns(names: Iterable[str]) -> list[Column]:
+    return [column(name) for name in names]
+
+
+def is_nested(data_type: DataType) -> bool:
+    return isinstance(data_type, StructType | ArrayType | MapType)
+
+
+def to_json(value: Column) -> Column:
+    return F.to_json(value, _EXACT_JSON)
+
+
+def sentence(*parts: str | Column) -> Column:
+    """Text and values joined into a reason. A long value is cut short."""
+    shown = (
+        F.lit(part) if isinstance(part, str) else F.left(part.cast("string"), F.lit(_MAX_QUOTED_CHARACTERS))
+        for part in parts
+    )
+    return F.concat(*(F.coalesce(part, F.lit("null")) for part in shown))
+
+
+def failure(kind: type[TwinsparkError], message: Column) -> Column:
+    """Fails the run with one of twinspark's errors, if it is ever evaluated."""
+    return F.raise_error(F.concat(F.lit(f"<twinspark:{kind.__name__}>"), message, F.lit("</twinspark>")))
+
+
+def row_as_origin(frame: DataFrame) -> Column:
+    """ORIGIN for a row that has no place in a topic: its values, as JSON."""
+    return F.struct(
+        F.lit(None).cast("int").alias("partition"),
+        F.lit(None).cast("long").alias("offset"),
+        F.lit(None).cast("timestamp").alias("timestamp"),
+        F.lit(None).cast("binary").alias("key"),
+        to_json(F.struct(*columns(visible(frame)))).cast("binary").alias("value"),
+    ).alias(ORIGIN)

@@ -1,0 +1,68 @@
+"""The settings with which Spark's JVM is started."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from twinspark.artifacts import CONNECTORS
+from twinspark.errors import SetupError
+from twinspark.home import BUILT, home
+from twinspark.java import find_java
+from twinspark.settings import Settings
+
+JAR = BUILT / "twinspark.jar"
+DEFAULTS = BUILT / "spark-defaults.conf"
+_LOOPBACK = "127.0.0.1"
+
+
+def tuned_defaults() -> dict[str, str]:
+    if not JAR.exists():
+        raise SetupError("twinspark's jar has not been built. In a checkout, run: make install")
+    return _read_properties(DEFAULTS)
+
+
+def jars(settings: Settings) -> list[Path]:
+    drivers = [database.jar.resolve() for database in settings.own_databases() if database.jar]
+    return [JAR, *CONNECTORS.fetch(), *drivers]
+
+
+def launch_settings(settings: Settings, conf: Mapping[str, str]) -> dict[str, str]:
+    """The tuned defaults under the user's own settings, with the jars added to both."""
+    find_java("Spark")
+    own_folder = os.environ.get("SPARK_CONF_DIR") or Path(os.environ.get("SPARK_HOME", os.devnull), "conf")
+    own_file = Path(own_folder, "spark-defaults.conf")
+    own = (_read_properties(own_file) if own_file.is_file() else {}) | settings.spark_settings() | dict(conf)
+    is_local = re.fullmatch(r"local(\[.*])?", own.get("spark.master", "local"))
+    chosen = tuned_defaults() | (_local_defaults() if is_local else {}) | own
+    paths = list(map(str, jars(settings)))
+    _prepend(chosen, "spark.driver.extraClassPath", os.pathsep, paths)
+    _prepend(chosen, "spark.driver.extraJavaOptions", " ", ["-Duser.timezone=UTC"])
+    if is_local:
+        os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    else:
+        _prepend(chosen, "spark.jars", ",", paths)
+    return chosen
+
+
+def _local_defaults() -> dict[str, str]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {
+        "spark.app.name": "twinspark",
+        "spark.master": f"local[{cores}]",
+        "spark.sql.shuffle.partitions": str(cores),
+        "spark.driver.memory": "2g",
+        "spark.driver.host": _LOOPBACK,
+        "spark.ui.enabled": "false",
+        "spark.sql.warehouse.dir": str(home() / "warehouse"),
+    }
+
+
+def _prepend(conf: dict[str, str], name: str, separator: str, values: list[str]) -> None:
+    conf[name] = separator.join([*values, conf[name]] if conf.get(name) else values)
+
+
+def _read_properties(path: Path) -> dict[str, str]:
+    return dict(re.findall(r"^[ \t]*([^#!\s=:]+)[ \t=:]+(.*?)\s*$", path.read_text(encoding="utf-8"), re.MULTILINE))

@@ -1,0 +1,75 @@
+"""An aggregation without a job file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from twinspark import steps
+from twinspark.errors import UsageError
+from twinspark.pipeline import Pipeline, Sink, Source, Topic
+from twinspark.run.batch import run_batch
+from twinspark.run.fingerprint import fingerprint
+from twinspark.run.result import Result
+from twinspark.steps.step import Expression, Names, as_list
+from twinspark.targets import parse_sink, parse_source
+from twinspark.units import check_time_zone, parse_window
+
+
+def aggregation(
+    source: str | Source,
+    *,
+    by: Names = (),
+    sum: Names = (),
+    avg: Names = (),
+    min: Names = (),
+    max: Names = (),
+    count: bool | str = False,
+    where: Expression | None = None,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    window: str | None = None,
+    time: str | None = None,
+    zone: str = "UTC",
+    to: str | Sink | Sequence[str | Sink] = (),
+    name: str | None = None,
+    lateness: str = "1 day",
+    live: bool = False,
+) -> Pipeline:
+    """The pipeline for an ad-hoc aggregation. With `live`, it can run as a stream."""
+    source = parse_source(source)
+    if not isinstance(source, Topic) and (since or until or live):
+        raise UsageError("since, until and streaming need a topic. To choose a table's rows, use where.")
+    if isinstance(source, Topic):
+        source = replace(source, since=since or source.since, until=until or source.until)
+    if not (sum or avg or min or max or count):
+        raise UsageError("there is nothing to compute. Give --sum, --avg, --min, --max or --count.")
+    if bool(window) != bool(time):
+        raise UsageError('--window and --time go together, as in: --window "1 hour" --time paid_at')
+    if window:
+        parse_window(window)
+    lists = {"by": by, "sum": sum, "avg": avg, "min": min, "max": max}
+    given: dict[str, Any] = {option: as_list(names) for option, names in lists.items()}
+    given |= {"count": count, "window": window, "time": time, "zone": window and check_time_zone(zone)}
+    chosen = [] if where is None else [steps.filter(where)]
+    chosen.append(steps.aggregate(**{option: value for option, value in given.items() if value}))
+    sinks = [parse_sink(sink) for sink in ([to] if isinstance(to, str | Sink) else to)]
+    if name is None:
+        # It names the checkpoint and the rejects topic.
+        query = f"query_{fingerprint([str(source), since, until, *chosen])[:12]}"
+        name = re.sub(r"[^\w.-]|^\W", "_", str(sinks[0].name), flags=re.ASCII) if sinks else query
+    history, topic = (None, source) if live and isinstance(source, Topic) else (source, None)
+    return Pipeline(name, history=history, live=topic, steps=chosen, sinks=sinks, lateness=lateness)
+
+
+_RUN_OPTIONS = ("spark", "settings", "dry_run", "max_rejects", "allow_partial", "evolve_schema")
+
+
+def aggregate(source: str | Source, **options: Any) -> Result:
+    """Runs `aggregation(source, ...)` as a batch. It also takes the options of `run_batch`.
+
+    `aggregate("cc_payments", by="currency", sum="amount").rows`
+    """
+    run_options = {name: options.pop(name) for name in _RUN_OPTIONS if name in options}
+    return run_batch(aggregation(source, **options), **run_options)

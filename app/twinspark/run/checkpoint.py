@@ -1,0 +1,127 @@
+"""A stream's checkpoint: Spark's own files, and a manifest of what they are good for.
+
+Format 1: `manifest.json`, and Spark's files under `spark/`. A checkpoint may be on any Hadoop file system, which only
+the JVM can reach. So this module, alone, uses it directly; streams never run through Spark Connect.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from filelock import FileLock, Timeout
+from pyspark.sql import SparkSession
+
+from twinspark.clients.kafka import Offsets
+from twinspark.errors import CheckpointError
+from twinspark.home import home
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    identity: dict[str, Any]  # what may not change, by the words that name it in a refusal
+    steps_without_columns: str
+    spark_version: str
+    layout: dict[str, Any]  # the schema that the state was built from
+    start: dict[str, int]
+    version: int = FORMAT_VERSION
+
+    def differences(self, now: "Manifest") -> list[str]:
+        changed = [name for name, value in self.identity.items() if now.identity.get(name) != value]
+        if (
+            "steps" in changed
+            and self.spark_version != now.spark_version
+            and self.steps_without_columns == now.steps_without_columns
+        ):
+            changed.remove("steps")
+        return changed
+
+
+class Checkpoint:
+    def __init__(self, name: str, url: str | None) -> None:
+        parts = urlsplit(url or "")
+        self._local = None
+        if parts.scheme in ("", "file"):
+            given = unquote(parts.path) if parts.scheme else url
+            self._local = (Path(given).expanduser() if given else home() / "checkpoints" / name).resolve()
+        self.url = f"file:{self._local}" if self._local else str(url).rstrip("/")
+        self.spark_folder = f"{self.url}/spark"
+
+    def __str__(self) -> str:
+        return str(self._local or self.url)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The lock ends with its process, however that ends. Other file systems have no such lock."""
+        if self._local is None:
+            yield
+            return
+        self._local.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._local / "lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise CheckpointError(
+                f"another stream is already running on the checkpoint {self}.\n"
+                "Stop it, or give this one its own --checkpoint."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def attach(self, spark: SparkSession) -> None:
+        self._jvm: Any = spark.sparkContext._jvm
+        self._files = self._path("").getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+
+    def _path(self, name: str) -> Any:
+        return self._jvm.org.apache.hadoop.fs.Path(f"{self.url}/{name}")
+
+    def _read(self, name: str) -> str:
+        stream = self._files.open(self._path(name))
+        try:
+            return bytes(stream.readAllBytes()).decode()
+        finally:
+            stream.close()
+
+    def manifest(self) -> Manifest | None:
+        if not self._files.exists(self._path("manifest.json")):
+            return None
+        try:
+            fields = json.loads(self._read("manifest.json"))
+            if fields["version"] > FORMAT_VERSION:
+                raise CheckpointError(f"the checkpoint {self} was written by a newer twinspark. Upgrade.")
+            return Manifest(**fields)
+        except (ValueError, KeyError, TypeError):
+            raise CheckpointError(
+                f"the manifest of the checkpoint {self} is damaged.\nStart again with --rebuild."
+            ) from None
+
+    def start_afresh(self, manifest: Manifest) -> None:
+        """Ordered so that a crash at any point leaves a checkpoint that is either the old one or new."""
+        self._files.delete(self._path("manifest.json"), False)
+        self._files.delete(self._path("spark"), True)
+        stream = self._files.create(self._path("manifest.partial"), True)
+        try:
+            stream.write(json.dumps(asdict(manifest), indent=2).encode())
+        finally:
+            stream.close()
+        self._files.rename(self._path("manifest.partial"), self._path("manifest.json"))
+
+    def next_offsets(self, manifest: Manifest) -> Offsets:
+        """Where the stream goes on."""
+        commits = self._path("spark/commits")
+        names = (
+            [str(file.getPath().getName()) for file in self._files.listStatus(commits)]
+            if self._files.exists(commits)
+            else []
+        )
+        offsets = manifest.start
+        if finished := [int(name) for name in names if name.isdigit()]:
+            [offsets] = json.loads(self._read(f"spark/offsets/{max(finished)}").splitlines()[-1]).values()
+        return {int(partition): offset for partition, offset in offsets.items()}

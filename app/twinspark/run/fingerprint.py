@@ -1,0 +1,110 @@
+"""Describes a pipeline's logic, so that a checkpoint can refuse to go on with other logic.
+
+The description is stored in checkpoints. It must not change with twinspark's version, with comments or with layout.
+"""
+
+import ast
+import functools
+import hashlib
+import inspect
+import sysconfig
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+from types import CodeType, FunctionType
+from typing import Any
+
+from pyspark.sql import Column
+
+from twinspark.steps import Step
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PLAIN = str | bytes | int | float | Decimal | date | timedelta | None
+
+
+def fingerprint(steps: Sequence[Any], with_columns: bool = True) -> str:
+    """Spark words a Column differently from version to version, so across an upgrade they are left out."""
+    return hashlib.sha256(repr(_Describer(with_columns).describe(list(steps))).encode()).hexdigest()
+
+
+class _Describer:
+    def __init__(self, with_columns: bool) -> None:
+        self._with_columns = with_columns
+        self._seen: set[int] = set()
+
+    def describe(self, value: Any) -> Any:
+        match value:
+            case Step():
+                return [value.name, self.describe(dict(sorted(value.arguments.items())))]
+            case Column():
+                return str(value) if self._with_columns else "Column"
+            case Mapping():
+                return [[str(key), self.describe(item)] for key, item in value.items()]
+            case list() | tuple():
+                return [self.describe(item) for item in value]
+            case set() | frozenset():
+                return sorted(map(repr, map(self.describe, value)))
+            case functools.partial():
+                return self.describe([value.func, value.args, value.keywords])
+            case FunctionType():
+                return self._function(value)
+        if isinstance(value, _PLAIN):
+            return str(value)
+        if inspect.ismethod(value):
+            return self.describe([value.__func__, getattr(value.__self__, "__dict__", None)])
+        call = inspect.getattr_static(type(value), "__call__", None)
+        if isinstance(call, FunctionType) and not _is_library(call):
+            return self.describe([call, getattr(value, "__dict__", None)])
+        return type(value).__name__
+
+    def _function(self, function: FunctionType) -> Any:
+        """Its source, and the constants and helper functions that it uses."""
+        function = inspect.unwrap(function)
+        if id(function) in self._seen or not isinstance(function, FunctionType) or _is_library(function):
+            return function.__name__
+        self._seen.add(id(function))
+        used = {
+            name: function.__globals__[name]
+            for name in sorted(set(_names(function.__code__)))
+            if name in function.__globals__
+        }
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        return [_source(function), self.describe([used, closure, function.__defaults__, function.__kwdefaults__])]
+
+
+def _is_library(function: FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(_LIBRARIES) or str(function.__module__).startswith("twinspark.")
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _source(function: FunctionType) -> str:
+    try:
+        lines, _ = inspect.findsource(function)
+        definitions = [
+            node
+            for node in ast.walk(ast.parse(textwrap.dedent("".join(lines))))
+            if isinstance(node, ast.FunctionDef | ast.Lambda) and _first_line(node) == function.__code__.co_firstlineno
+        ]
+    except (OSError, SyntaxError):  # typed into a shell
+        return repr(
+            [
+                function.__code__.co_code,
+                [c for c in function.__code__.co_consts if isinstance(c, _PLAIN)],
+                *_names(function.__code__),
+            ]
+        )
+    for node in definitions:
+        if isinstance(node, ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return "\n".join(map(ast.unparse, definitions))
+
+
+def _first_line(node: ast.FunctionDef | ast.Lambda) -> int:
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])

@@ -1,0 +1,111 @@
+"""Starts a streaming query, and follows it."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame
+from pyspark.sql.streaming.query import StreamingQuery
+
+from twinspark.errors import PipelineError, TwinsparkError
+from twinspark.run.counts import Counts
+from twinspark.run.plan import Plan
+from twinspark.run.progress import Progress, count_micro_batch
+from twinspark.sources.topic import TopicReader
+from twinspark.spark_errors import explained, summary
+
+
+class MicroBatches:
+    """Runs `handle` on each micro-batch of `frame`, which is `plan`'s frame or is made from it."""
+
+    def __init__(
+        self, plan: Plan, frame: DataFrame, handle: Callable[[DataFrame, int], None], checkpoint: str, once: bool
+    ) -> None:
+        self.counts = Counts()
+        self.last_report: dict[str, Any] | None = None
+        self.batches_with_records = 0
+        self._plan = plan
+        self._last_measured = (time.monotonic(), 0)
+        self._failure: Exception | None = None
+
+        def handle_and_remember_failure(batch: DataFrame, number: int) -> None:
+            try:
+                with explained():
+                    handle(batch, number)
+            except Exception as error:
+                self._failure = error  # Spark would pass on only its text
+                raise
+
+        writer = frame.writeStream.outputMode("update").option("checkpointLocation", checkpoint)
+        writer = writer.foreachBatch(handle_and_remember_failure)
+        try:
+            self.query: StreamingQuery = (writer.trigger(availableNow=True) if once else writer).start()
+        except AnalysisException as error:
+            raise PipelineError(f"{_first_unstreamable(plan)} cannot run as a stream: {summary(error)}") from error
+
+    def wait(self, seconds: float) -> bool:
+        """Counts what has finished. Returns whether the query has ended, and raises what ended it."""
+        try:
+            with explained():
+                ended = bool(self.query.awaitTermination(seconds))  # type: ignore[arg-type]
+        except TwinsparkError:
+            if self._failure is None:
+                raise
+        if self._failure is not None:
+            raise self._failure
+        self.count_finished()
+        return ended
+
+    def count_finished(self) -> None:
+        counted = self.last_report["batchId"] if self.last_report else -1
+        latest = self.query.lastProgress
+        if latest is None or latest.batchId <= counted:
+            return
+        is_next = latest.batchId == counted + 1 and "addBatch" in latest.durationMs
+        for progress in [latest] if is_next else self.query.recentProgress:
+            # An idle stream also reports, under the number of the micro-batch that is yet to come.
+            if progress.batchId > counted and "addBatch" in progress.durationMs:
+                self.last_report = json.loads(progress.json)
+                self.batches_with_records += bool(progress.numInputRows)
+                self.counts += count_micro_batch(self.last_report or {}, self._plan.ledger, self._plan.shape.step)
+
+    def progress(self, reader: TopicReader) -> Progress:
+        report = self.last_report
+        if report is None:
+            return Progress(self.counts, 0, None)
+        [read_to] = report["sources"][0]["endOffset"].values()
+        try:
+            end = reader.kafka.offsets(reader.topic.name).end
+            lag = sum(max(0, offset - read_to.get(str(partition), 0)) for partition, offset in end.items())
+        except TwinsparkError:  # an outage is the query's to survive or report
+            lag = None
+        now = time.monotonic()
+        (then, read_then), self._last_measured = self._last_measured, (now, self.counts.read)
+        return Progress(self.counts, (self.counts.read - read_then) / (now - then), lag)
+
+    def stop(self, grace_seconds: float) -> None:
+        deadline = time.monotonic() + grace_seconds
+        under_way = self.query.lastProgress
+        while self.query.isActive and time.monotonic() < deadline:
+            is_busy = self.query.status["isTriggerActive"] and self.query.status["isDataAvailable"]
+            latest = self.query.lastProgress
+            if not is_busy or (latest and latest.timestamp != (under_way and under_way.timestamp)):
+                break
+            time.sleep(0.05)
+        self.query.stop()
+
+
+def _first_unstreamable(plan: Plan) -> str:
+    """Spark says what it cannot do only as a query starts, and not where. So each step's result is tried in turn."""
+    for step, frame in plan.after_each_step:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            try:
+                frame.writeStream.outputMode("update").format("noop").option(
+                    "checkpointLocation", folder
+                ).start().stop()
+            except AnalysisException:
+                return step
+    return "the pipeline"

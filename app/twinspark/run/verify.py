@@ -1,0 +1,194 @@
+"""Runs a pipeline as a batch and as a real stream over the same records, and compares the results."""
+
+import math
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+from pyspark.sql.types import DoubleType, FloatType, StructField
+
+from twinspark.errors import PipelineError
+from twinspark.expressions import column, columns, to_json
+from twinspark.pipeline import CassandraTable, Pipeline, Topic
+from twinspark.run.counts import Counts
+from twinspark.run.html import table_html
+from twinspark.run.micro_batches import MicroBatches
+from twinspark.run.plan import Plan, make_plan, rules_for, union
+from twinspark.run.result import SHOWN_ROWS, collect
+from twinspark.run.stream import live_topic
+from twinspark.session import check_session, get_spark
+from twinspark.settings import Settings
+from twinspark.sinks.group import Sinks
+from twinspark.sources.topic import TopicReader
+from twinspark.spark_errors import explained
+from twinspark.steps.ledger import Readings
+from twinspark.tracking import GROUP, ORIGIN
+
+_NUMBER = "__micro_batch"
+_SIDE = "only_in"
+
+
+@dataclass(frozen=True)
+class Verification:
+    batch: DataFrame
+    stream: DataFrame  # the table that the stream's writes leave
+    counts: Counts  # the batch's
+    stream_counts: Counts
+    micro_batches: int
+    row_count: int
+    difference_count: int
+    columns: list[str]
+    differences: list[tuple[Any, ...]]  # the first few rows that only one side has
+
+    @property
+    def agrees(self) -> bool:
+        return self.difference_count == 0
+
+    def __str__(self) -> str:
+        cuts = f"the stream ({self.micro_batches} micro-batches)"
+        if self.agrees:
+            return f"The batch and {cuts} agree on all {self.row_count:,} rows."
+        return f"The batch and {cuts} differ: {self.difference_count:,} rows are on one side only."
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self}</p>" + ("" if self.agrees else table_html(self.columns, self.differences))
+
+
+def verify(
+    pipeline: Pipeline,
+    *,
+    spark: SparkSession | None = None,
+    settings: Settings | None = None,
+    micro_batches: int = 4,
+    real_lateness: bool = False,
+    checkpoint: str | None = None,
+) -> Verification:
+    """Writes to no sink. On a cluster, `checkpoint` is a shared folder under which the stream can keep its state."""
+    settings = settings or Settings()
+    topic = live_topic(pipeline)
+    reader = TopicReader(topic, settings)
+    _ = reader.layout
+    spark = check_session(spark) if spark else get_spark(settings)
+    no_sinks = Sinks([], settings)
+    tables = [sink for sink in pipeline.sinks if not isinstance(sink, Topic)]
+    rules = replace(
+        rules_for(pipeline, no_sinks, rejects_future=True),
+        has_table=bool(tables),
+        millisecond_keys=any(isinstance(sink, CassandraTable) for sink in tables),
+        sink_keys=frozenset(name.lower() for sink in tables for name in sink.key),
+    )
+    with explained(), _scratch(checkpoint) as folder:
+        batch_plan = make_plan(pipeline, topic, reader, reader.batch(spark), rules, no_sinks)
+        batch = batch_plan.rows.localCheckpoint()
+        readings = batch_plan.ledger.batch_readings()
+        if not real_lateness:
+            # The cuts are verify's own, and must not be what makes a row late.
+            rules = replace(rules, lateness=rules.lateness + _time_span(readings))
+
+        end = reader.offsets.end
+        per_cut = max(1, math.ceil(sum(end[p] - reader.start[p] for p in end) / micro_batches))
+        records = reader.stream(spark, reader.start, maxOffsetsPerTrigger=str(per_cut))
+        ends = F.create_map(*(F.lit(number).cast("long") for pair in end.items() for number in pair))
+        is_pinned = F.col(ORIGIN)["offset"] < F.try_element_at(ends, F.col(ORIGIN)["partition"].cast("long"))
+        plan = make_plan(
+            pipeline, topic, reader, replace(records, frame=records.frame.where(is_pinned)), rules, no_sinks
+        )
+        identity = _identity(pipeline, plan)
+        parts: list[DataFrame] = []
+        query = MicroBatches(
+            plan,
+            plan.frame,
+            lambda part, n: parts.append(part.withColumn(_NUMBER, F.lit(n)).localCheckpoint()),
+            folder,
+            once=True,
+        )
+        try:
+            while not query.wait(1):
+                pass
+        finally:
+            query.query.stop()
+        stream = _final_table(parts, identity).select(*columns(plan.columns)) if parts else batch.limit(0)
+        differences = _differences(batch, stream).localCheckpoint()
+        first = differences.orderBy(to_json(F.struct(*columns(plan.columns)))).limit(SHOWN_ROWS)
+        return Verification(
+            batch,
+            stream,
+            Counts(*batch_plan.ledger.tally(readings)),
+            query.counts,
+            query.batches_with_records,
+            batch.count(),
+            differences.count(),
+            differences.columns,
+            collect(first),
+        )
+
+
+@contextmanager
+def _scratch(parent: str | None) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="twinspark-verify-", ignore_cleanup_errors=True) as local:
+        yield f"{parent}/verify-{uuid.uuid4().hex}" if parent else f"file:{local}"
+
+
+def _time_span(readings: Readings) -> timedelta:
+    times = [
+        v
+        for reading in readings.values()
+        for name, v in reading.items()
+        if name.endswith(("_first", "_last")) and v is not None
+    ]
+    return timedelta(microseconds=max(times) - min(times), seconds=1) if times else timedelta()
+
+
+def _identity(pipeline: Pipeline, plan: Plan) -> list[str] | None:
+    """The columns by which a later micro-batch replaces rows, or None if it only adds them."""
+    if plan.shape.kind == "rows":
+        return None
+    if plan.is_grouped:
+        return list(plan.default_key)
+    if GROUP in plan.frame.columns:
+        return [GROUP]
+    for sink in pipeline.sinks:
+        if sink.key:
+            return list(sink.key)
+    raise PipelineError("verify cannot tell which row a later one replaces.\nGive one of the sinks key=[...].")
+
+
+def _final_table(parts: list[DataFrame], identity: list[str] | None) -> DataFrame:
+    rows = union(parts)
+    if identity is None:
+        return rows
+    last = F.max(_NUMBER).over(Window.partitionBy(*columns(identity)))
+    return rows.withColumn("__last", last).where(F.col(_NUMBER) == F.col("__last"))
+
+
+def _differences(batch: DataFrame, stream: DataFrame) -> DataFrame:
+    """Each row that one side has more often than the other."""
+    if [(f.name, f.dataType.simpleString()) for f in batch.schema] != [
+        (f.name, f.dataType.simpleString()) for f in stream.schema
+    ]:
+        raise PipelineError(
+            f"the batch gives {batch.schema.simpleString()}, but the stream gives {stream.schema.simpleString()}."
+        )
+    compared = to_json(F.struct(*(_comparable(field).alias(field.name) for field in batch.schema)))
+    both = union(
+        [
+            side.select(F.lit(sign).alias("sign"), F.struct("*").alias("row"), compared.alias("text"))
+            for side, sign in ((batch, 1), (stream, -1))
+        ]
+    )
+    surplus = (
+        both.groupBy("text").agg(F.sum("sign").alias("surplus"), F.first("row").alias("row")).where("surplus != 0")
+    )
+    return surplus.select(F.when(F.col("surplus") > 0, "batch").otherwise("stream").alias(_SIDE), "row.*")
+
+
+def _comparable(field: StructField) -> Column:
+    # A mean of doubles depends, in its last digits, on the order of its terms.
+    is_inexact = isinstance(field.dataType, DoubleType | FloatType)
+    return F.format_string("%.11e", column(field.name)) if is_inexact else column(field.name)

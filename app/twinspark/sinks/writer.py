@@ -1,0 +1,94 @@
+"""What every sink does, and how columns are fitted to a schema or table that exists already."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from twinspark.errors import DataError, SchemaError, did_you_mean
+from twinspark.expressions import column, failure, is_nested, sentence, to_json
+from twinspark.keys import with_placeholders
+
+_TIMES = T.DateType | T.TimestampType | T.TimestampNTZType
+
+
+@dataclass(frozen=True)
+class Output:
+    """The rows that a sink will be given."""
+
+    schema: T.StructType
+    key: tuple[str, ...]
+    is_provisional: bool = False  # ranked below whatever else has been written
+    is_growing_total: bool = False
+    evolve_schema: bool = False
+
+
+class Writer(ABC):
+    """Making one connects to its server. Nothing is changed there until `create`."""
+
+    name: str
+    needs_key = True
+    millisecond_keys = False
+    existing_key: tuple[str, ...] = ()
+
+    @abstractmethod
+    def check(self, output: Output) -> list[str]:
+        """Refuses rows that do not fit, and returns what `create` would create."""
+
+    @abstractmethod
+    def encode(self, frame: DataFrame) -> DataFrame:
+        """The rows, with their RANK, as the server takes them. Evaluating it fails on a value that does not fit."""
+
+    @abstractmethod
+    def create(self) -> None: ...
+
+    @abstractmethod
+    def write(self, frame: DataFrame) -> None: ...
+
+    def match_names(self, names: Iterable[str], existing: Iterable[str], advice: str) -> dict[str, str]:
+        """Each column's name in the sink: its own, or else the only one that differs just in case."""
+        existing = list(existing)
+        matched: dict[str, str] = {}
+        for name in names:
+            similar = [name] if name in existing else [other for other in existing if other.lower() == name.lower()]
+            if len(similar) != 1 or similar[0] in matched.values():
+                raise SchemaError(
+                    f'{self.name} has no column "{name}".{did_you_mean(name, existing)}\n'
+                    f"Its columns: {', '.join(existing)}\n{advice}"
+                )
+            matched[name] = similar[0]
+        return matched
+
+    def refuse_other_key(self, wanted: Sequence[str], existing: Sequence[Sequence[str]]) -> None:
+        if not any(set(wanted) == set(key) for key in existing):
+            has = f"is keyed by ({', '.join(existing[0])})" if existing else "has no primary key"
+            raise SchemaError(
+                f"{self.name} {has}, but the rows are keyed by ({', '.join(wanted)}).\n"
+                "Write to another table, or give it that key."
+            )
+
+    def fitted(self, field: T.StructField, wanted: T.DataType | None, type_name: str, is_key: bool) -> Column:
+        """The column as the table's type, with no digit lost. `wanted` is None for a type that cannot be written."""
+        value, have = column(field.name), field.dataType
+        if isinstance(wanted, T.StringType) and not isinstance(have, T.BinaryType):
+            text = to_json(value) if is_nested(have) else value.cast("string")
+            return with_placeholders(text) if is_key else text
+        if is_key:
+            null_key = failure(DataError, F.lit(f"cannot write to {self.name}: a row's key {field.name} is null."))
+            value = F.coalesce(value, null_key)
+        if have == wanted:
+            return value
+        are_numbers = isinstance(have, T.NumericType) and isinstance(wanted, T.NumericType)
+        if wanted is None or not (are_numbers or (isinstance(have, _TIMES) and isinstance(wanted, _TIMES))):
+            raise SchemaError(
+                f'column "{field.name}" is {have.simpleString()}, but in {self.name} it is {type_name}.\n'
+                "Cast it in a step, or write to another table."
+            )
+        if isinstance(wanted, T.DoubleType | T.FloatType):
+            return value.cast(wanted)
+        converted = value.try_cast(wanted)
+        loss = sentence(f"cannot write to {self.name}: {field.name} is ", value, f", which {type_name} cannot hold.")
+        return F.when(converted.try_cast(have).eqNullSafe(value), converted).otherwise(failure(DataError, loss))

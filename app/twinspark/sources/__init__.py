@@ -1,0 +1,1 @@
+"""Kafka topics and database tables: a description in, a DataFrame out."""

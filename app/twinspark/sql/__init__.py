@@ -1,0 +1,1 @@
+"""SQL over topics, and the server that offers it over JDBC."""

@@ -1,0 +1,35 @@
+"""Cleansing and aggregation. Each step is written once, for batches and streams, and is a DataFrame function too."""
+
+from twinspark.steps.aggregation import aggregate
+from twinspark.steps.checks import check, drop_incomplete, filter, in_range, required
+from twinspark.steps.custom import sql
+from twinspark.steps.duplicates import deduplicate
+from twinspark.steps.fill import fill_mean
+from twinspark.steps.shape import derive, drop, join_columns, rename, select
+from twinspark.steps.step import Step
+from twinspark.steps.times import parse_timestamp
+from twinspark.steps.values import cast, lower, null_if, trim, upper
+
+__all__ = [
+    "Step",
+    "aggregate",
+    "cast",
+    "check",
+    "deduplicate",
+    "derive",
+    "drop",
+    "drop_incomplete",
+    "fill_mean",
+    "filter",
+    "in_range",
+    "join_columns",
+    "lower",
+    "null_if",
+    "parse_timestamp",
+    "rename",
+    "required",
+    "select",
+    "sql",
+    "trim",
+    "upper",
+]

@@ -1,0 +1,108 @@
+"""Totals, all-time or in windows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import DoubleType, FloatType, NumericType, StringType
+
+from twinspark.errors import UsageError
+from twinspark.expressions import column, columns, sentence
+from twinspark.steps.fields import Field
+from twinspark.steps.flow import Flow, Shape
+from twinspark.steps.step import Names, as_list, step
+from twinspark.steps.values import MONEY, convert
+from twinspark.steps.windows import add_windows
+from twinspark.tracking import SPAN
+
+_FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
+
+
+@dataclass(frozen=True)
+class Measure:
+    function: str
+    field: Field | None  # None for the count of rows
+    name: str
+
+
+@step
+def aggregate(
+    flow: Flow,
+    *,
+    by: Names = (),
+    sum: Names = (),
+    avg: Names = (),
+    min: Names = (),
+    max: Names = (),
+    count: bool | str = False,
+    window: str | None = None,
+    time: str | None = None,
+    zone: str = "UTC",
+) -> None:
+    """Groups by `by`, and by `window` of the column `time` if given.
+
+    Results are named `sum_amount`, `count` and so on. `sum="amount:total"` and `count="payments"` name them otherwise.
+    """
+    if bool(window) != bool(time):
+        raise UsageError("a window needs a time column, and a time column needs a window.")
+    flow.refuse_second_aggregation()
+    keys = [flow.field(name) for name in as_list(by)]
+    measures = find_measures(flow, {"sum": sum, "avg": avg, "min": min, "max": max, "count": count})
+    bounds = ["window_start", "window_end"] if window else []
+    names = [key.name for key in keys] + bounds + [measure.name for measure in measures]
+    if len({name.lower() for name in names}) < len(names):
+        raise UsageError(f"two results have one name: {', '.join(names)}\nName one otherwise, as in amount:total.")
+
+    results = [_result(flow, measure).alias(measure.name) for measure in measures]
+    flow.check_keys(as_list(by))
+    groups = [key.value.alias(key.name) for key in keys]
+    if window and time:
+        flow.frame = flow.frame.drop(SPAN)
+        add_windows(flow, window, time, zone)
+        totals = flow.frame.groupBy(*groups, SPAN).agg(*results)
+        totals = totals.withColumns({"window_start": F.col(SPAN)["start"], "window_end": F.col(SPAN)["end"]})
+        flow.frame = totals.select(*columns(names), SPAN)
+    else:
+        flow.settle()
+        flow.frame = flow.frame.groupBy(*groups).agg(*results)
+    flow.shape = Shape(
+        "windows" if window and flow.shape.kind != "totals" else "totals",
+        flow.step,
+        key=(*(key.name for key in keys), *bounds[:1]),
+        changing={measure.name for measure in measures},
+        never_emptied={measure.name for measure in measures},
+        find_span=lambda frame: F.struct(column("window_start").alias("start"), column("window_end").alias("end")),
+    )
+
+
+def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
+    measures = []
+    for function in _FUNCTIONS:
+        for given in as_list(arguments.get(function, ())):
+            is_renamed = ":" in given and given not in flow.columns
+            source, _, name = given.rpartition(":") if is_renamed else (given, "", "")
+            field = flow.field(source)
+            measures.append(Measure(function, field, name or f"{function}_{field.name}"))
+    if count := arguments.get("count"):
+        measures.append(Measure("count", None, count if isinstance(count, str) else "count"))
+    if not measures:
+        raise UsageError("there is nothing to compute. Ask for a sum, avg, min, max or count.")
+    return measures
+
+
+def _result(flow: Flow, measure: Measure) -> Column:
+    field = measure.field
+    if field is None:
+        return F.count(F.lit(1))
+    value = field.value
+    if measure.function in ("sum", "avg"):
+        if isinstance(field.type, StringType | DoubleType | FloatType):
+            # A sum of doubles depends on their order, so a batch and a stream would disagree.
+            value = convert(field, MONEY)
+            reason = sentence(f'{field.name} is "', field.value, '", which is not a number of up to 20 digits')
+            flow.reject_where(F.when(field.value.isNotNull() & value.isNull(), reason))
+        elif not isinstance(field.type, NumericType):
+            flow.fail(f'"{field.name}" is {field.type.simpleString()}, which has no {measure.function}.')
+    return _FUNCTIONS[measure.function](value)

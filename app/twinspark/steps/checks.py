@@ -1,0 +1,72 @@
+"""Steps that drop rows. A filter counts them; a check also keeps them as rejects, with a reason."""
+
+import functools
+import operator
+from decimal import Decimal
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
+
+from twinspark.expressions import sentence
+from twinspark.steps.flow import Flow
+from twinspark.steps.step import Expression, as_column, step
+
+
+@step
+def filter(flow: Flow, condition: Expression) -> None:
+    """Keeps the rows for which `condition` is true: `filter("amount > 0")`."""
+    keep = as_column(condition)
+    if flow.can_change(keep):
+        flow.refuse_taking_back()
+    flow.keep_where(keep)
+
+
+@step
+def drop_incomplete(flow: Flow, *names: str) -> None:
+    """Keeps the rows that have a value in each of these columns, or in all."""
+    fields = [flow.field(name) for name in names or flow.columns]
+    # A fill or an aggregate that has a value never loses it, but a column computed from one may.
+    if any(field.path[0] in flow.shape.changing - flow.shape.never_emptied for field in fields):
+        flow.refuse_taking_back()
+    flow.keep_where(functools.reduce(operator.and_, (field.value.isNotNull() for field in fields)))
+
+
+@step
+def check(flow: Flow, condition: Expression, reason: str | Expression) -> None:
+    """Rejects the rows for which `condition` is not true: `check("amount > 0", "not a payment")`.
+
+    `reason` is plain text, or a Column that can quote the value.
+    """
+    text = (
+        F.lit(reason)
+        if isinstance(reason, str)
+        else F.coalesce(as_column(reason).cast("string"), F.lit("check failed"))
+    )
+    _reject(flow, F.when(~F.coalesce(as_column(condition), F.lit(False)), text))
+
+
+@step
+def required(flow: Flow, *names: str) -> None:
+    """Rejects the rows in which one of these columns is null, or empty text."""
+    reasons = []
+    for name in names:
+        field = flow.field(name)
+        missing = (
+            field.value.isNull() | (field.value == "") if isinstance(field.type, StringType) else field.value.isNull()
+        )
+        reasons.append(F.when(missing, f"{name} is missing"))
+    _reject(flow, F.coalesce(*reasons))
+
+
+@step
+def in_range(flow: Flow, name: str, low: float | Decimal, high: float | Decimal) -> None:
+    """Rejects the rows whose value is outside `low` to `high`. A null passes."""
+    value = flow.field(name).value
+    _reject(flow, F.when(~value.between(low, high), sentence(f"{name} is ", value, f", not {low} to {high}")))
+
+
+def _reject(flow: Flow, reason: Column) -> None:
+    if flow.shape.kind != "rows":
+        flow.refuse_in_stream("its rows are no longer single records. Check before the aggregate or fill.")
+    flow.reject_where(reason)

@@ -1,0 +1,106 @@
+"""Timestamps from text, and the event time that windows and de-duplication go by."""
+
+import re
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampType
+
+from twinspark.expressions import sentence
+from twinspark.steps.fields import Field
+from twinspark.steps.flow import Flow
+from twinspark.steps.step import Names, as_list, step
+from twinspark.tracking import FATE, ORIGIN, TIME
+from twinspark.units import check_time_zone
+
+# Spark's cast alone would also take "2025", and "10:00" as a time today.
+_ISO_DATE = r"^\s*\d{4}-\d\d-\d\d"
+_ISO_OFFSET = r"\d:\d\d(\.\d+)?\s*([A-Za-z]|[+-]\d)"
+
+
+@step
+def parse_timestamp(
+    flow: Flow, name: str, formats: Names = (), *, zone: str = "UTC", into: str | None = None, optional: bool = False
+) -> None:
+    """Parses text with the first of `formats` (Spark's patterns) that fits, or as ISO 8601 if there are none.
+
+    Text with no offset is a time in `zone`. A time that the clocks skipped is rejected; one that they showed twice is
+    taken as the first. An empty value is rejected, unless `optional`.
+    """
+    field = flow.field(name)
+    moment = _timestamp(flow, field, as_list(formats), check_time_zone(zone), optional)
+    flow.assign(into, moment) if into else flow.replace(field, moment)
+
+
+def _timestamp(flow: Flow, field: Field, formats: list[str], zone: str, optional: bool) -> Column:
+    if not isinstance(field.type, TimestampType | TimestampNTZType | DateType | StringType) and not formats:
+        flow.fail(
+            f'"{field.name}" is {field.type.simpleString()}, not a time.\n'
+            f'If it counts milliseconds: steps.derive("{field.name}", "timestamp_millis({field.name})")'
+        )
+    text = F.trim(field.value.cast("string"))
+    is_empty = text.isNull() | (text == "")
+    if isinstance(field.type, TimestampType):
+        moment, is_empty, problem = field.value, field.value.isNull(), F.lit(None).cast("string")
+    else:
+        is_text = not isinstance(field.type, TimestampNTZType | DateType)
+        readings = [_with_format(text, pattern) for pattern in formats] if formats and is_text else [_as_iso(text)]
+        moment = F.coalesce(
+            *(F.when(is_local, _in_zone(parsed, zone)).otherwise(parsed) for parsed, is_local in readings)
+        )
+        was_skipped = F.coalesce(*(parsed for parsed, _ in readings)).isNotNull()
+        expected = " or ".join(formats) or "an ISO time"
+        why = F.when(was_skipped, f"which never was a time in {zone}").otherwise(f"which is not {expected}")
+        problem = F.when(moment.isNull(), F.concat(sentence(f'{field.name} is "', text, '", '), why))
+    flow.reject_where(F.when(is_empty, None if optional else f"{field.name} is empty").otherwise(problem))
+    return moment
+
+
+def _with_format(text: Column, pattern: str) -> tuple[Column, Column]:
+    """The text as a time in UTC, and whether it is really a local time."""
+    has_offset = re.search("[XxZzOV]", re.sub("'[^']*'", "", pattern))
+    return F.try_to_timestamp(text, F.lit(pattern)), F.lit(not has_offset)
+
+
+def _as_iso(text: Column) -> tuple[Column, Column]:
+    return F.when(text.rlike(_ISO_DATE), text.try_cast("timestamp")), ~text.rlike(_ISO_OFFSET)
+
+
+def _in_zone(wall_clock: Column, zone: str) -> Column:
+    if zone == "UTC":
+        return wall_clock
+    moment = F.to_utc_timestamp(wall_clock, zone)
+    return F.when(F.from_utc_timestamp(moment, zone) == wall_clock, moment)
+
+
+def use_event_time(flow: Flow, name: str, zone: str = "UTC", measure_range: bool = False) -> None:
+    """Puts a column into TIME, settles the flow, and gives a stream its watermark."""
+    field = flow.field(name)
+    flow.assign(TIME, _timestamp(flow, field, [], zone, optional=False))
+    time = F.col(TIME)
+    if flow.rules.max_future is not None:
+        # One such record would move the watermark past every record that is yet to come.
+        horizon = F.current_timestamp() + F.lit(flow.rules.max_future)
+        flow.reject_where(F.when(time > horizon, sentence(f"{name} is ", time, ", which is in the future")))
+    flow.settle(**({} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")))
+    if not flow.is_stream:
+        return
+    if flow.watermark is None:
+        flow.frame = flow.frame.withWatermark(TIME, f"{int(flow.rules.lateness.total_seconds())} seconds")
+        flow.watermark = (field.name, flow.frame.schema[TIME].metadata)
+    elif flow.watermark[0] != field.name:
+        flow.refuse_in_stream(f'a stream has one event time, and an earlier step has chosen "{flow.watermark[0]}".')
+    else:
+        flow.frame = flow.frame.withMetadata(TIME, flow.watermark[1])
+
+
+def _range_of_time(flow: Flow, prefix: str) -> dict[str, Column]:
+    """Measures the first and last event time, in microseconds."""
+    micros = F.unix_micros(F.col(TIME))
+    if FATE in flow.frame.columns:
+        micros = F.when(F.col(FATE).isNull(), micros)
+    measures = {f"{prefix}_first": F.min(micros), f"{prefix}_last": F.max(micros)}
+    if ORIGIN in flow.frame.columns:
+        for partition in flow.rules.truncated_partitions:
+            measures[f"{prefix}_first_{partition}"] = F.min(F.when(F.col(ORIGIN)["partition"] == partition, micros))
+    return measures

@@ -1,0 +1,40 @@
+"""Tumbling windows in a time zone, which Spark's own `window` does not have."""
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from twinspark.steps.flow import Flow
+from twinspark.steps.times import use_event_time
+from twinspark.tracking import SPAN, TIME
+from twinspark.units import check_time_zone, parse_window
+
+_HOUR = 3600 * 10**6
+_WEEK = 7 * 24 * _HOUR
+_FIRST_MONDAY = 4 * 24 * _HOUR
+
+
+def add_windows(flow: Flow, size: str, time: str, zone: str) -> None:
+    """Puts each row's window into SPAN, and settles the flow."""
+    span = window_of(F.col(TIME), size, zone)
+    use_event_time(flow, time, zone, measure_range=True)
+    # With the watermark's mark on it, Spark frees a window's state once the watermark passes its end.
+    marked = span.alias(SPAN, metadata=flow.watermark[1] if flow.watermark else {})
+    flow.frame = flow.frame.select("*", marked).drop(TIME)
+
+
+def window_of(moment: Column, size: str, zone: str) -> Column:
+    length = parse_window(size)
+    wall_clock = moment if check_time_zone(zone) == "UTC" else F.from_utc_timestamp(moment, zone)
+    if isinstance(length, str):
+        first = F.date_trunc(length, wall_clock)
+        bounds = [F.to_utc_timestamp(bound, zone) for bound in (first, F.timestamp_add(length, F.lit(1), first))]
+    else:
+        micros = int(length.total_seconds()) * 10**6
+        into_window = F.pmod(F.unix_micros(wall_clock) - (0 if micros % _WEEK else _FIRST_MONDAY), F.lit(micros))
+        # A short window keeps its length when the clocks change. A long one keeps its place on the wall clock.
+        is_short = _HOUR % micros == 0
+        start = F.unix_micros(moment if is_short else wall_clock) - into_window
+        bounds = [F.timestamp_micros(bound) for bound in (start, start + micros)]
+        if not is_short:
+            bounds = [F.to_utc_timestamp(bound, zone) for bound in bounds]
+    return F.struct(bounds[0].alias("start"), bounds[1].alias("end"))

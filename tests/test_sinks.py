@@ -1,0 +1,147 @@
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+import twinspark as api
+from support.commands import twinspark
+from support.payments import MOMENT, counts, pay, record, totals, utc
+from twinspark.errors import DataError, DuplicateKeyError, SchemaError
+
+pytestmark = pytest.mark.usefixtures("spark")
+BY_CURRENCY = ["--by", "currency", "--sum", "amount"]
+
+
+def test_an_existing_subjects_schema_and_id_are_the_ones_written(servers, name):
+    pay(servers, name, ("EUR", "1.25"))
+    schema = record("total", sum_amount="double", currency="string", source="string")
+    schema["fields"][2]["default"] = "unknown"
+    schema_id = servers.register(f"{name}_out-value", schema)
+
+    api.aggregate(name, by="currency", sum="amount", to=f"{name}_out")
+
+    assert servers.latest_by_key(f"{name}_out") == {"EUR": {"sum_amount": 1.25, "currency": "EUR", "source": "unknown"}}
+    assert servers.messages(f"{name}_out")[0].value()[1:5] == schema_id.to_bytes(4, "big")
+    assert servers.registry.get_versions(f"{name}_out-value") == [1]
+
+
+def test_a_null_in_a_required_field_is_named_before_any_sink_is_written(servers, name):
+    pay(servers, name, ("EUR", None))
+    servers.register(f"{name}_out-value", record("total", currency="string", sum_amount="double"))
+
+    with pytest.raises(DataError, match='field "sum_amount" is null'):
+        api.aggregate(name, by="currency", sum="amount", to=[f"jdbc:{name}", f"{name}_out"])
+    assert servers.sql("SELECT to_regclass(%s) AS found", name) == [{"found": None}]
+
+
+def test_a_column_that_the_subject_lacks_needs_evolve_schema(servers, name):
+    pay(servers, name, ("EUR", "1.25"))
+    servers.register(f"{name}_out-value", record("total", currency="string", sum_amount="double"))
+    command = ["aggregate", name, *BY_CURRENCY, "--count", "--to", f"jdbc:{name}", "--to", f"{name}_out"]
+
+    assert 'no column "count"' in twinspark(*command, status=1).stderr
+    assert servers.sql("SELECT to_regclass(%s) AS found", name) == [{"found": None}]
+    twinspark(*command, "--evolve-schema")
+    assert servers.records(f"{name}_out") == [{"currency": "EUR", "sum_amount": 1.25, "count": 1}]
+
+
+def test_a_dry_run_prints_what_it_would_create_and_creates_nothing(servers, name):
+    pay(servers, name, ("EUR", "1.25"))
+    sinks = ["--to", f"{name}_out", "--to", f"cassandra:{name}.out", "--to", f"jdbc:{name}"]
+
+    for mode in ([], ["--stream"]):
+        printed = twinspark("aggregate", name, *BY_CURRENCY, *sinks, *mode, "--dry-run").stdout
+        for planned in (
+            f"topic {name}_out",
+            f"subject {name}_out-key",
+            "CREATE KEYSPACE",
+            f'TABLE IF NOT EXISTS "{name}" ',
+        ):
+            assert planned in printed
+    assert f"{name}_out" not in servers.topics()
+    assert f"{name}_out-value" not in servers.registry.get_subjects()
+    assert servers.cql("SELECT * FROM system_schema.keyspaces WHERE keyspace_name = %s", name) == []
+
+
+def test_every_type_and_awkward_name_arrives_in_both_tables(servers, spark, name):
+    values = """1 AS `order`, 'it''s' AS `Say "hi"`, 1.5BD AS `a b`, DATE '1500-03-01' AS day, X'00ff' AS raw,
+        TIMESTAMP '2025-01-01 03:00:00.123' AS at, TIMESTAMP_NTZ '2025-01-01 03:00:00' AS wall, true AS `a.b?`,
+        named_struct('n', array(1)) AS nested, CAST(NULL AS DOUBLE) AS nothing"""
+    common = {"order": 1, 'Say "hi"': "it's", "a b": Decimal("1.5"), "a.b?": True, "nothing": None}
+
+    api.write(spark.sql(f"SELECT {values}"), f"cassandra:{name}.Table", f'jdbc:{name} "Table', key=["order"])
+
+    [in_postgres] = servers.sql(f'SELECT * FROM "{name} ""Table"')
+    assert in_postgres.items() >= (common | {"at": utc("2025-01-01 03:00:00.123"), "nested": {"n": [1]}}).items()
+    assert (in_postgres["day"], bytes(in_postgres["raw"]), in_postgres["wall"].hour) == (date(1500, 3, 1), b"\0\xff", 3)
+    [in_cassandra] = servers.cql(f'SELECT * FROM {name}."Table"')
+    assert in_cassandra.items() >= (common | {"raw": b"\0\xff", "nested": '{"n":[1]}'}).items()
+    assert (str(in_cassandra["day"]), str(in_cassandra["at"])) == ("1500-03-01", "2025-01-01 03:00:00.123000")
+    assert in_cassandra["wall"].hour == 3
+
+
+def test_an_existing_cassandra_table_is_mapped_or_refused(servers, spark, name):
+    servers.cql(f"CREATE TABLE tests.{name} (k text PRIMARY KEY, totalAmount decimal, n int)")
+    sink = f"cassandra:tests.{name}"
+
+    api.write(spark.sql("SELECT 'a' AS k, 1.50 AS totalAmount, 7L AS n"), sink)
+
+    for error, columns, key in [
+        (SchemaError, "2 AS other", []),
+        (SchemaError, "'two' AS n", []),
+        (SchemaError, "2 AS n", ["n"]),
+        (DataError, "2.5 AS n", []),
+    ]:
+        with pytest.raises(error):
+            api.write(spark.sql(f"SELECT 'a' AS k, {columns}"), sink, key=key)
+    assert servers.cql(f"SELECT * FROM tests.{name}") == [{"k": "a", "totalamount": Decimal("1.50"), "n": 7}]
+
+
+def test_money_with_no_currency_is_stored_under_a_placeholder(servers, name):
+    pay(servers, name, (None, "1.00"), ("", "2.00"), ("EUR", "3.00"))
+
+    run = twinspark("aggregate", name, *BY_CURRENCY, "--to", f"cassandra:{name}.t", "--to", f"jdbc:{name}")
+
+    expected = {"(null)": 1, "(empty)": 2, "EUR": 3}
+    assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == expected
+    assert '"(null)"' in run.stderr
+
+
+def test_keys_that_cassandra_cannot_hold_are_rejected(servers, name):
+    times = [None, *(utc(f"2025-01-01 10:00:00.{micros}") for micros in ("000100", "000900", "001000"))]
+    servers.produce(name, record("event", at=["null", MOMENT]), [{"at": at} for at in times])
+
+    result = api.aggregate(name, by="at", count=True, to=f"cassandra:{name}.t", max_rejects=3)
+
+    assert result.counts.as_dict() == counts(4, 1, rejected=3)
+    assert [row["count"] for row in servers.cql(f"SELECT * FROM {name}.t")] == [1]
+
+
+def test_two_different_rows_with_one_key_are_an_error_that_shows_it(servers, name):
+    pay(servers, name, ("EUR", "1.00"), ("EUR", "2.00"), ("USD", "3.00"), ("USD", "3.00"))
+    pipeline = api.Pipeline(name, live=api.Topic(name), sinks=[api.JdbcTable(name, key="currency")])
+
+    with pytest.raises(DuplicateKeyError, match='the key {"currency":"EUR"}'):
+        api.run_batch(pipeline)
+    with pytest.raises(DuplicateKeyError, match='the key {"currency":"EUR"}'):
+        api.run_stream(pipeline, once=True)
+
+
+def test_a_total_with_no_grouping_gets_one_row(servers, name):
+    pay(servers, name, ("EUR", "1.00"), ("USD", "2.00"))
+
+    api.aggregate(name, sum="amount", to=f"cassandra:{name}.t")
+
+    assert totals(servers.cql(f"SELECT * FROM {name}.t"), key="scope") == {"all": 3}
+
+
+def test_a_topic_is_archived_by_its_offsets(servers, name):
+    pay(servers, name, ("EUR", "1.00"), ("EUR", "1.00"), key="k", partition=1)
+    archive = api.Pipeline(name, live=api.Topic(name), sinks=[api.JdbcTable(name)])
+
+    api.run_batch(archive)
+    pay(servers, name, ("USD", "2.00"), partition=1)
+    api.run_stream(archive, once=True)
+
+    rows = servers.sql(f"SELECT _partition, _offset, _key, currency FROM {name} ORDER BY _offset")
+    assert [tuple(row.values()) for row in rows] == [(1, 0, "k", "EUR"), (1, 1, "k", "EUR"), (1, 2, None, "USD")]
