@@ -72,6 +72,8 @@ def bind(source: SourceFile, schema: Schema, rules: Rules, typed_by: str | None,
     for name in absent:
         if "default" not in fields[name] and not is_nullable(fields[name]["type"]):
             raise SchemaError(f'{typed_by} requires "{name}", and {source.path} has no such column.\nAdd it.')
+    if not matches:
+        raise SchemaError(f"{source.path} has no column of {typed_by}.\nIts fields: {', '.join(fields)}")
     if absent:
         log.warning("%s lacks %s: each row gets the default, or null.", source.path.name, ", ".join(absent))
     columns = {}

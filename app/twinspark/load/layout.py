@@ -50,7 +50,9 @@ def find_layout(file: TextFile, options: ReadOptions) -> Layout:
     if not rows:
         raise DataError(f"{file.path} has no rows.\nCheck the export that made it.")
     if "\0" in "".join(rows[min(rows)]):
-        raise DataError(f"{file.path} has NUL bytes in its first row.\nIf it is UTF-16, give --encoding utf-16-le.")
+        raise DataError(
+            f"{file.path} has NUL bytes in its first row.\nIf it is UTF-16, name it: --encoding utf-16-le or -be."
+        )
     header_line = min(rows) if options.header_line else _header_line(rows)
     if not options.header_line and _has_values(rows[header_line]):
         raise DataError(

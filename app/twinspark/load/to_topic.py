@@ -90,7 +90,7 @@ class TopicTarget:
         )
 
     def encode(self, batch: Batch) -> Encoded:
-        bodies = concatenate([self._encode_field(field, batch) for field in self._schema["fields"]])
+        bodies = concatenate([part for field in self._schema["fields"] for part in self._parts(field, batch)])
         keys = self._key.map(batch, _key_text) if self._key else None
         if self._is_compacted and (keys is None or None in keys):
             raise DataError(
@@ -107,15 +107,15 @@ class TopicTarget:
             )
         return bodies, keys
 
-    def _encode_field(self, field: Schema, batch: Batch) -> Any:
+    def _parts(self, field: Schema, batch: Batch) -> list[Any]:
         write, column = self._writers[field["name"]], self.columns.get(field["name"])
         if column is None:
-            return pa.repeat(write(default_of(field)), len(batch.lines))
+            return [write(default_of(field))]
         if self._rules.is_csv:
             encoded = encode_plain(batch.columns[column.name], field["type"], column.profile, self._rules.zone)
             if encoded is not None:
                 return encoded
-        return pa.array(column.map(batch, write), pa.binary())
+        return [pa.array(column.map(batch, write), pa.binary())]
 
     def write(self, batches: Iterable[Encoded], rows: int) -> None:
         # The schema goes first: the registry may still refuse it, and then no topic is left behind.
