@@ -8,10 +8,11 @@ import uuid
 
 import pytest
 
+from support.commands import QUICK_JVM
 from support.servers import Servers
 from twinspark import stack
 
-pytest_plugins = ["support.mariadb", "support.hive"]
+pytest_plugins = ["support.mariadb", "support.hive", "support.serving"]
 
 
 def pytest_addoption(parser):
@@ -52,5 +53,5 @@ def name():
 def spark():
     from twinspark.session import get_spark
 
-    # As on a cluster, where twinspark does not choose the JVM's zone.
-    return get_spark(conf={"spark.driver.extraJavaOptions": "-Duser.timezone=Asia/Tokyo"})
+    # As on a cluster, twinspark does not choose the JVM's zone. Tests are too small to repay the optimising compiler.
+    return get_spark(conf={"spark.driver.extraJavaOptions": f"-Duser.timezone=Asia/Tokyo {QUICK_JVM}"})

@@ -64,10 +64,10 @@ def test_a_dry_run_prints_what_it_would_create_and_creates_nothing(servers, name
 
 
 def test_every_type_and_awkward_name_arrives_in_both_tables(servers, spark, name):
-    values = """1 AS `order`, 'it''s' AS `Say "hi"`, 1.5BD AS `a b`, DATE '1500-03-01' AS day, X'00ff' AS raw,
+    values = """1 AS `order`, 'it''s' AS `Say 'hi'`, 1.5BD AS `a b`, DATE '1500-03-01' AS day, X'00ff' AS raw,
         TIMESTAMP '2025-01-01 03:00:00.123' AS at, TIMESTAMP_NTZ '2025-01-01 03:00:00' AS wall, true AS `a.b?`,
         named_struct('n', array(1)) AS nested, CAST(NULL AS DOUBLE) AS nothing"""
-    common = {"order": 1, 'Say "hi"': "it's", "a b": Decimal("1.5"), "a.b?": True, "nothing": None}
+    common = {"order": 1, "Say 'hi'": "it's", "a b": Decimal("1.5"), "a.b?": True, "nothing": None}
 
     api.write(spark.sql(f"SELECT {values}"), f"cassandra:{name}.Table", f'jdbc:{name} "Table', key=["order"])
 
@@ -78,6 +78,8 @@ def test_every_type_and_awkward_name_arrives_in_both_tables(servers, spark, name
     assert in_cassandra.items() >= (common | {"raw": b"\0\xff", "nested": '{"n":[1]}'}).items()
     assert (str(in_cassandra["day"]), str(in_cassandra["at"])) == ("1500-03-01", "2025-01-01 03:00:00.123000")
     assert in_cassandra["wall"].hour == 3
+    with pytest.raises(SchemaError, match="quote"):
+        api.write(spark.sql('SELECT 1 AS `a"b`'), f"cassandra:{name}.other", key=['a"b'])
 
 
 def test_an_existing_cassandra_table_is_mapped_or_refused(servers, spark, name):
@@ -121,9 +123,9 @@ def test_two_different_rows_with_one_key_are_an_error_that_shows_it(servers, nam
     pay(servers, name, ("EUR", "1.00"), ("EUR", "2.00"), ("USD", "3.00"), ("USD", "3.00"))
     pipeline = api.Pipeline(name, live=api.Topic(name), sinks=[api.JdbcTable(name, key="currency")])
 
-    with pytest.raises(DuplicateKeyError, match='the key {"currency":"EUR"}'):
+    with pytest.raises(DuplicateKeyError, match=r'the key \{"currency":"EUR"}'):
         api.run_batch(pipeline)
-    with pytest.raises(DuplicateKeyError, match='the key {"currency":"EUR"}'):
+    with pytest.raises(DuplicateKeyError, match=r'the key \{"currency":"EUR"}'):
         api.run_stream(pipeline, once=True)
 
 

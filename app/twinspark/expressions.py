@@ -1,8 +1,10 @@
 """Small Spark expressions that sources, steps and sinks share."""
 
-from collections.abc import Iterable
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, is_remote
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
@@ -51,6 +53,20 @@ def sentence(*parts: str | Column) -> Column:
 def failure(kind: type[TwinsparkError], message: Column) -> Column:
     """Fails the run with one of twinspark's errors, if it is ever evaluated."""
     return F.raise_error(F.concat(F.lit(f"<twinspark:{kind.__name__}>"), message, F.lit("</twinspark>")))
+
+
+@contextmanager
+def temporary_views(frames: Sequence[DataFrame]) -> Iterator[list[str]]:
+    """A name for each frame that SQL can use, and that is never one of the user's own."""
+    names = [f"twinspark_{uuid.uuid4().hex}" for _ in frames]
+    for frame, name in zip(frames, names, strict=True):
+        frame.createTempView(name)
+    try:
+        yield names
+    finally:
+        # Spark Connect looks a name up each time that a query runs, and drops views with the session.
+        for frame, name in zip(frames, names, strict=True) if not is_remote() else ():
+            frame.sparkSession.catalog.dropTempView(name)
 
 
 def row_as_origin(frame: DataFrame) -> Column:

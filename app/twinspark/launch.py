@@ -10,11 +10,11 @@ from twinspark.artifacts import CONNECTORS
 from twinspark.errors import SetupError
 from twinspark.home import BUILT, home
 from twinspark.java import find_java
+from twinspark.ports import LOOPBACK
 from twinspark.settings import Settings
 
 JAR = BUILT / "twinspark.jar"
 DEFAULTS = BUILT / "spark-defaults.conf"
-_LOOPBACK = "127.0.0.1"
 
 
 def tuned_defaults() -> dict[str, str]:
@@ -38,9 +38,9 @@ def launch_settings(settings: Settings, conf: Mapping[str, str]) -> dict[str, st
     chosen = tuned_defaults() | (_local_defaults() if is_local else {}) | own
     paths = list(map(str, jars(settings)))
     _prepend(chosen, "spark.driver.extraClassPath", os.pathsep, paths)
-    _prepend(chosen, "spark.driver.extraJavaOptions", " ", ["-Duser.timezone=UTC"])
+    _prepend(chosen, "spark.driver.extraJavaOptions", " ", ["-Duser.timezone=UTC", *_collector(chosen)])
     if is_local:
-        os.environ.setdefault("SPARK_LOCAL_IP", _LOOPBACK)
+        os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     else:
         _prepend(chosen, "spark.jars", ",", paths)
@@ -54,10 +54,17 @@ def _local_defaults() -> dict[str, str]:
         "spark.master": f"local[{cores}]",
         "spark.sql.shuffle.partitions": str(cores),
         "spark.driver.memory": "2g",
-        "spark.driver.host": _LOOPBACK,
+        "spark.driver.host": LOOPBACK,
         "spark.ui.enabled": "false",
+        "spark.hadoop.fs.AbstractFileSystem.file.impl": "twinspark.files.LocalFiles",
         "spark.sql.warehouse.dir": str(home() / "warehouse"),
     }
+
+
+def _collector(conf: Mapping[str, str]) -> list[str]:
+    """The one with the best throughput, unless the user has chosen: the JVM refuses to start with two."""
+    own = conf.get("spark.driver.extraJavaOptions", "") + os.environ.get("JAVA_TOOL_OPTIONS", "")
+    return [] if re.search(r"\+Use\w+GC\b", own) else ["-XX:+UseParallelGC"]
 
 
 def _prepend(conf: dict[str, str], name: str, separator: str, values: list[str]) -> None:

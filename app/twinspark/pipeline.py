@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -146,8 +146,8 @@ class Pipeline:
         return source
 
     @property
-    def rejects_topic(self) -> str:
-        return self.rejects.topic or f"{self.name}.rejects"
+    def named_rejects(self) -> Rejects:
+        return replace(self.rejects, topic=self.rejects.topic or f"{self.name}.rejects")
 
 
 def is_same_place(one: Sink | None, other: Sink | None) -> bool:

@@ -190,7 +190,7 @@ class Settings:
             log.warning("no %s connection is configured, so the local stack's is used: %s", kind.kind, address)
         try:
             prefix = "TWINSPARK_IGNORED_" if self.local_only else f"{_variable(kind, name)}_"
-            connection = kind(_env_prefix=prefix, **_resolve_references(values))
+            connection = kind(**_resolve_references(values) | {"_env_prefix": prefix})
         except ValidationError as invalid:
             problems = "\n".join(_describe(kind, problem) for problem in invalid.errors(include_input=False))
             raise SettingsError(f"the {kind.kind} connection is not valid:\n{problems}") from None
@@ -280,7 +280,7 @@ def _flatten(table: Any, prefix: str = "") -> Any:
     """TOML reads an unquoted `a.b = 1` as nested tables, and the clients want the dotted name."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

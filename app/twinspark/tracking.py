@@ -38,6 +38,10 @@ class Records:
     # ORIGIN for a frame that has lost it in a user's function. May raise AnalysisException.
     find_origin: Callable[[DataFrame], Column] | None = None
 
+    @property
+    def rejected_fates(self) -> list[int]:
+        return [fate for fate, outcome in enumerate(self.outcomes) if outcome.count == "rejected"]
+
 
 def visible(frame: DataFrame) -> list[str]:
     return [name for name in frame.columns if name not in HIDDEN]

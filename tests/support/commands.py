@@ -14,6 +14,8 @@ from click.testing import CliRunner
 from twinspark.cli import main
 
 ROOT = Path(__file__).resolve().parents[2]
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+QUICK_CONF = ["--conf", f"spark.driver.extraJavaOptions={QUICK_JVM}"]
 
 
 def twinspark(*arguments, status=0):
@@ -54,3 +56,10 @@ def running(*arguments, log):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)  # the group holds only this process and its JVM
         process.wait()
+
+
+def in_own_process(*arguments, status=0, **options):
+    command = [sys.executable, "-m", "twinspark", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == status, result.stderr
+    return result

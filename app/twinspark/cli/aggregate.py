@@ -72,3 +72,4 @@ def command(source: str, record: str | None, schema: str | None, output_format: 
     with warm_session(run_options["settings"]) as spark:
         result = run_batch(pipeline, spark=spark, max_rejects=max_rejects, **run_options)
         print_result(result, output_format, dry_run=run_options["dry_run"])
+        result.release()

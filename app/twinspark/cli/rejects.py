@@ -41,7 +41,10 @@ def command(name: str, limit: int | None, output_format: str, settings: "Setting
     if name.endswith(".py"):
         pipeline = load_job(name, settings)
         source = pipeline.live or pipeline.batch_source
-        topics, connection = [pipeline.rejects_topic], source.connection if isinstance(source, Topic) else None
+        topics, connection = (
+            [str(pipeline.named_rejects.topic)],
+            source.connection if isinstance(source, Topic) else None,
+        )
     kafka = Kafka(settings.connection(KafkaConnection, connection))
     existing = kafka.topics()
     topic = next((topic for topic in topics if topic in existing and is_rejects_topic(kafka, topic)), None)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def print_result(result: "Result", output_format: str, limit: int | None = None, dry_run: bool = False) -> None:
     """`limit` shortens only a table, which is for reading."""
     if dry_run:
-        print_plan(result.planned, output_format, result.counts.as_dict())
+        print_plan(result.planned, output_format, counts=result.counts.as_dict())
         return
     limit = limit if output_format == "table" else None
     is_shown = result.collected or result.frame is not None
@@ -27,6 +27,10 @@ def print_result(result: "Result", output_format: str, limit: int | None = None,
 
 def report(result: "Result") -> None:
     say_counts(result.counts)
+    report_rejects_and_writes(result)
+
+
+def report_rejects_and_writes(result: "Result") -> None:
     for reject in result.rejects:
         say(f"  {for_terminal(str(reject))}")
     if result.rejects_topic:
@@ -41,9 +45,9 @@ def say_counts(counts: "Counts", label: str = "Records") -> None:
         say(f"  {count:,} {outcome.count} at {outcome.step}")
 
 
-def print_plan(planned: list[str], output_format: str, counts: dict[str, int]) -> None:
+def print_plan(planned: list[str], output_format: str, **extra: object) -> None:
     if output_format == "json":
-        print_rows([], [], output_format, counts=counts, would_create=planned)
+        print_rows([], [], output_format, **extra, would_create=planned)
     else:
-        print("".join(f"{for_terminal(line)}\n" for line in planned), end="")
+        print("".join(f"{for_terminal(line)}\n" for line in planned), end="", flush=True)
     say(f"Dry run: the checks passed, and nothing was written.{'' if planned else ' Nothing needs to be created.'}")

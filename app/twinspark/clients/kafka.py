@@ -140,9 +140,8 @@ class Kafka:
         """A topic's setting, or None where this user may not read it."""
         resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
         try:
-            return str(
-                self._admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource].result()[name].value
-            )
+            request = self._admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource]
+            return str(request.result()[name].value)
         except (KafkaException, KeyError):
             return None
 
@@ -187,6 +186,15 @@ class Kafka:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not self.exists(topic) and time.monotonic() < deadline:
             time.sleep(0.05)
+
+    def first_record(self, topic: str) -> Message | None:
+        offsets = self.offsets(topic)
+        return next(self.consume(topic, offsets.first, offsets.end), None)
+
+    def holds_plain_json(self, topic: str) -> bool:
+        """Registering an Avro schema for such a topic would make all its records unreadable."""
+        first = self.first_record(topic) if self.exists(topic) else None
+        return bool(first and (first.value() or b"").startswith(b"{"))
 
     def consume(self, topic: str, start: Offsets, end: Offsets) -> Iterator[Message]:
         """The committed records from `start` up to `end`, with no consumer group's offsets touched."""

@@ -17,8 +17,8 @@ class Reject:
     offset: int | None
     step: str
     reason: str
-    key: bytes | None
-    value: bytes | None
+    key: bytes | None = None
+    value: bytes | None = None
 
     def __str__(self) -> str:
         place = "a row" if self.offset is None else f"partition {self.partition}, offset {self.offset}"
@@ -27,8 +27,7 @@ class Reject:
 
 def is_rejects_topic(kafka: Kafka, topic: str) -> bool:
     """False for the ordinary topic that often shares a pipeline's name."""
-    offsets = kafka.offsets(topic)
-    first = next(kafka.consume(topic, offsets.first, offsets.end), None)
+    first = kafka.first_record(topic)
     return first is None or f"{HEADER_PREFIX}format" in dict(first.headers() or [])
 
 

@@ -37,6 +37,8 @@ class TopicTarget:
         self._registry = Registry(settings.connection(RegistryConnection, topic.connection))
         self.exists = self._kafka.exists(topic.name)
         self._latest = self._registry.latest(self._subject)
+        if self._latest is None and self._kafka.holds_plain_json(topic.name):
+            raise SchemaError(f'topic "{topic.name}" holds plain JSON, and load writes Avro.\nLoad into another topic.')
         self._max_bytes = int(self._setting("max.message.bytes") or _DEFAULT_MAX_BYTES)
         self._is_compacted = "compact" in (self._setting("cleanup.policy") or "")
 

@@ -58,9 +58,14 @@ def aggregation(
     if name is None:
         # It names the checkpoint and the rejects topic.
         query = f"query_{fingerprint([str(source), since, until, *chosen])[:12]}"
-        name = re.sub(r"[^\w.-]|^\W", "_", str(sinks[0].name), flags=re.ASCII) if sinks else query
+        name = name_after(sinks[0]) if sinks else query
     history, topic = (None, source) if live and isinstance(source, Topic) else (source, None)
     return Pipeline(name, history=history, live=topic, steps=chosen, sinks=sinks, lateness=lateness)
+
+
+def name_after(sink: Sink) -> str:
+    """What a query that writes to this sink is called."""
+    return re.sub(r"[^\w.-]|^\W", "_", str(sink.name), flags=re.ASCII)
 
 
 _RUN_OPTIONS = ("spark", "settings", "dry_run", "max_rejects", "allow_partial", "evolve_schema")

@@ -9,9 +9,10 @@ from pyspark.sql import functions as F
 from twinspark.errors import DataError, UsageError
 from twinspark.expressions import failure, row_as_origin, sentence
 from twinspark.pipeline import Sink, Source, Transform
-from twinspark.run.batch import first_rejects, open_source
+from twinspark.run.batch import open_source
 from twinspark.run.counts import Counts
 from twinspark.run.plan import union
+from twinspark.run.rejects import first_rejects
 from twinspark.run.result import Result, collect
 from twinspark.session import check_session, get_spark
 from twinspark.settings import Settings
@@ -34,8 +35,7 @@ def strictly(records: Records) -> DataFrame:
         origin["offset"].isNotNull(), sentence(", partition ", origin["partition"], ", offset ", origin["offset"])
     )
     message = F.concat(F.lit(f"cannot read {records.source}"), F.coalesce(place, F.lit("")), F.lit(": "), F.col(REASON))
-    rejected = [fate for fate, outcome in enumerate(records.outcomes) if outcome.count == "rejected"]
-    is_kept = F.when(F.col(FATE).isin(*rejected), failure(DataError, message).cast("boolean")).otherwise(
+    is_kept = F.when(F.col(FATE).isin(*records.rejected_fates), failure(DataError, message).cast("boolean")).otherwise(
         F.col(FATE).isNull()
     )
     return records.frame.where(is_kept).drop(FATE, REASON)
@@ -67,13 +67,15 @@ def write(
     dry_run: bool = False,
     evolve_schema: bool = False,
     provisional: bool = False,
+    cut_at: datetime | None = None,
 ) -> Result:
     """Writes a batch's rows to each sink, after checking all. `key` is for sinks that have none of their own.
 
     The rows win over a stream's for good, unless they are `provisional`, as a total that is still growing is.
+    Among their own kind, rows win by `cut_at`: the moment before their input was read, by default now.
     """
     check_session(frame.sparkSession)
-    rank = batch_rank(datetime.now(UTC), Tier.GROWING if provisional else Tier.FINAL)
+    rank = batch_rank(cut_at or datetime.now(UTC), Tier.GROWING if provisional else Tier.FINAL)
     opened = Sinks([parse_sink(sink) for sink in sinks], settings or Settings())
     with explained():
         output = Output(frame.schema, tuple(key), provisional, provisional, evolve_schema)

@@ -9,6 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from twinspark.clients.kafka import Offsets
 from twinspark.errors import PartialDataError, PipelineError
 from twinspark.expressions import columns
 from twinspark.pipeline import Pipeline, Source, is_same_place
@@ -73,6 +74,10 @@ class Plan:
             ) from None
         return span
 
+    def check_beginning(self, reader: TopicReader, missing: Offsets, may_write_partial: bool) -> None:
+        if self.shape.kind != "rows":
+            check_beginning(reader, missing, is_refused=self.shape.kind == "totals" and not may_write_partial)
+
     def check_sinks(self, sinks: Sinks, evolve_schema: bool) -> list[str]:
         is_total = self.shape.kind == "totals"
         schema = StructType([self.frame.schema[name] for name in self.columns])
@@ -134,18 +139,14 @@ def _keys_by_place(sinks: Sinks) -> bool:
     return any(set(key) <= set(_PLACE) for key in keys)
 
 
-def check_beginning(
-    reader: TopicReader, missing: dict[int, int], plan: Plan, writes: bool, allow_partial: bool
-) -> None:
+def check_beginning(reader: TopicReader, missing: Offsets, is_refused: bool) -> None:
     """`missing` has the first offset that is read, for each partition whose earlier records are not."""
-    if not missing or plan.shape.kind == "rows":
+    if not missing:
         return
     covered = ", ".join(f"partition {partition} from offset {offset}" for partition, offset in missing.items())
     was_deleted = any(reader.offsets.first[partition] for partition in missing)
     cause = "has lost its beginning" if was_deleted else "is not read from its beginning"
     message = f'topic "{reader.topic.name}" {cause}, so the result covers only {covered}.'
-    if plan.shape.kind == "totals" and writes and not allow_partial:
-        raise PartialDataError(
-            f"{message}\nNothing was written. To write a partial total all the same: --allow-partial"
-        )
+    if is_refused:
+        raise PartialDataError(f"{message}\nNothing was written. To write a partial total anyway: --allow-partial")
     log.warning(message)

@@ -1,12 +1,15 @@
 """What a run gives back, and its rows as Python values."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from pyspark.sql import DataFrame, Row
+from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType, TimestampType
 
 from twinspark.clients.rejects import Reject
@@ -15,7 +18,8 @@ from twinspark.run.html import table_html
 from twinspark.spark_errors import explained
 
 SHOWN_ROWS = 20
-_ROWS_FETCHED_AT_ONCE = 20_000
+_POSITION = "__position"
+ROWS_FETCHED_AT_ONCE = 20_000
 
 
 @dataclass
@@ -30,16 +34,30 @@ class Result:
     written: list[str] = field(default_factory=list)  # the sinks
     planned: list[str] = field(default_factory=list)  # what was created or, in a dry run, would be
 
+    _release: Callable[[], object] = lambda: None
+
+    def hold(self, frame: DataFrame) -> None:
+        """Keeps `frame` cached until `release`, or for as long as anyone has this result's own frame."""
+        finalizer = weakref.finalize(self.frame, _unpersist, frame.persist().alias("held"))
+        finalizer.atexit = False
+        self._release = finalizer
+
+    def release(self) -> None:
+        self._release()
+
     def tuples(self, limit: int | None = None) -> Iterator[tuple[Any, ...]]:
         """The rows, a part at a time."""
         if self.collected is not None or self.frame is None:
             yield from itertools.islice(self.collected or [], limit)
             return
         with explained():
-            if limit is not None or self.row_count <= _ROWS_FETCHED_AT_ONCE:
+            if limit is not None or self.row_count <= ROWS_FETCHED_AT_ONCE:
                 yield from collect(self.frame if limit is None else self.frame.limit(limit))
             else:
-                parts = self.frame.repartition(self.row_count // _ROWS_FETCHED_AT_ONCE + 1)
+                # The driver holds one partition at a time, so they are made small, with the order kept.
+                numbered = self.frame.withColumn(_POSITION, F.monotonically_increasing_id())
+                parts = numbered.repartitionByRange(self.row_count // ROWS_FETCHED_AT_ONCE + 1, _POSITION)
+                parts = parts.sortWithinPartitions(_POSITION).drop(_POSITION)
                 yield from _as_tuples(parts.toLocalIterator(), parts.schema)
 
     @property
@@ -52,6 +70,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({self.row_count:,} rows; records: {self.counts})"
+
+
+def _unpersist(frame: DataFrame) -> None:
+    with suppress(Exception):  # the session may have ended first
+        frame.unpersist()
 
 
 def collect(frame: DataFrame) -> list[tuple[Any, ...]]:

@@ -16,13 +16,13 @@ from twinspark.clients.kafka import Offsets
 from twinspark.errors import CheckpointError, PartialDataError, PipelineError
 from twinspark.expressions import columns
 from twinspark.pipeline import Pipeline, Topic
-from twinspark.run.batch import first_rejects
 from twinspark.run.checkpoint import Checkpoint, Manifest
 from twinspark.run.counts import Counts
 from twinspark.run.fingerprint import fingerprint
 from twinspark.run.micro_batches import MicroBatches
-from twinspark.run.plan import Plan, check_beginning, make_plan, rules_for
+from twinspark.run.plan import Plan, make_plan, rules_for
 from twinspark.run.progress import Progress
+from twinspark.run.rejects import first_rejects
 from twinspark.run.result import Result, collect, sort_by
 from twinspark.session import check_session, get_spark
 from twinspark.settings import Settings
@@ -105,12 +105,12 @@ class Stream:
                 missing = (
                     reader.truncated if reader.since and not start else {p: o for p, o in first_offsets.items() if o}
                 )
-                check_beginning(reader, missing, plan, bool(sinks), allow_partial)
+                plan.check_beginning(reader, missing, may_write_partial=allow_partial or not sinks)
             self._result = Result(plan.columns, Counts(), planned=plan.check_sinks(sinks, evolve_schema))
             self._check_keys()
             if dry_run:
                 return
-            self._rejects = RejectsWriter(pipeline, reader.topic, manifest.identity["topic id"], reader.kafka)
+            self._rejects = RejectsWriter.beside(reader.topic, reader.kafka, pipeline.named_rejects)
             sinks.create()
             if not stored:
                 self.checkpoint.start_afresh(manifest)

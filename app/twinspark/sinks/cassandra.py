@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 
 from twinspark.clients import cassandra
 from twinspark.clients.cassandra import Cassandra, TableLayout, quote
-from twinspark.errors import DataError
+from twinspark.errors import DataError, SchemaError
 from twinspark.expressions import failure, sentence
 from twinspark.pipeline import CassandraTable
 from twinspark.settings import CassandraConnection, Settings
@@ -85,6 +85,11 @@ class CassandraWriter(Writer):
 
     def check(self, output: Output) -> list[str]:
         self._output = output
+        for name in output.schema.names:
+            if '"' in name:  # the connector would put it into CQL unescaped
+                raise SchemaError(
+                    f"Spark cannot write the column {name} to Cassandra, because of its quote.\nRename it."
+                )
         layout = self._layout or TableLayout(
             {f.name: _cql_type(f.dataType) for f in output.schema.fields}, list(output.key)
         )

@@ -1,11 +1,12 @@
 """A topic of registered Avro. Kafka cannot refuse a write, so each record carries its rank in a header."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import BinaryType, DataType, TimestampType
+from pyspark.sql.types import BinaryType, DataType, StructType, TimestampType
 
 from twinspark.clients.kafka import MAX_RECORD_BYTES, Kafka
 from twinspark.clients.registry import RegisteredSchema, Registry, avro_name
@@ -18,6 +19,7 @@ from twinspark.sinks.avro_schemas import field_schema, record_schema
 from twinspark.sinks.writer import Output, Writer
 from twinspark.tracking import RANK
 
+MESSAGE_KEY = "_key"
 RANK_HEADER = "twinspark-rank"
 _ENCODE = "twinspark_encode_avro"
 _PRODUCER_OPTIONS = {
@@ -49,24 +51,23 @@ def headers(values: dict[str, Column]) -> Column:
 class _Subject:
     """The schema that is written: the subject's latest, or one that is yet to be registered."""
 
-    def __init__(self, registry: Registry, name: str) -> None:
+    def __init__(self, registry: Registry | None, name: str) -> None:
         self.name = name
         self.registry = registry
-        self.schema = registry.latest(name)
+        self.schema = registry.latest(name) if registry else None
         self.planned: Any = None
-        if self.schema and self.schema.kind != "AVRO":
-            raise SchemaError(
-                f'subject "{name}" is {self.schema.kind}, and a sink writes Avro.\nWrite to another topic.'
-            )
+        if self.schema and self.schema.kind == "PROTOBUF":
+            raise SchemaError(f'subject "{name}" is Protobuf, which twinspark cannot write.\nWrite to another topic.')
 
     def create(self) -> None:
-        if self.planned is not None:
+        if self.registry and self.planned is not None:
             self.schema, self.planned = self.registry.register(self.name, self.planned), None
 
     def encode(self, row: Column, target: str) -> Column:
         # Until it is registered, a schema serves only to check the rows.
         schema = self.schema if self.planned is None else RegisteredSchema(0, "AVRO", (json.dumps(self.planned),))
-        assert schema is not None
+        if schema is None or schema.kind == "JSON":
+            return F.concat(F.lit(schema.prefix if schema else b""), to_json(row).cast("binary"))
         body = F.call_udf(_ENCODE, row, F.lit(json.dumps(schema.texts)), F.lit(target))
         return F.concat(F.lit(schema.prefix), body)
 
@@ -79,56 +80,76 @@ class TopicWriter(Writer):
         self.topic = topic
         self.kafka = Kafka(settings.connection(KafkaConnection, topic.connection))
         self._exists = self.kafka.exists(topic.name)
-        registry = Registry(settings.connection(RegistryConnection, topic.connection))
+        self._is_plain_json = topic.format == "json" or self.kafka.holds_plain_json(topic.name)
+        has_registry = not self._is_plain_json or settings.has(RegistryConnection, topic.connection)
+        registry = Registry(settings.connection(RegistryConnection, topic.connection)) if has_registry else None
         self._keys, self._values = (_Subject(registry, f"{topic.name}-{part}") for part in ("key", "value"))
 
     def check(self, output: Output) -> list[str]:
         self._output = output
-        self._names = {name: name for name in output.schema.names}
-        if self._values.schema is None:
-            self._values.planned = record_schema(output.schema, self.topic.record or avro_name(self.topic.name))
-        else:
-            self._fit_values(self._values.schema.parsed, output)
-        if output.key and self._keys.schema is None:
+        # With no other key, a column _key is the record's own, and no field.
+        self._has_message_key = not output.key and MESSAGE_KEY in output.schema.names
+        fields = StructType([f for f in output.schema.fields if not (self._has_message_key and f.name == MESSAGE_KEY)])
+        self._names = {name: name for name in fields.names}
+        registered = self._values.schema
+        if registered and registered.kind == "JSON":
+            self._fit_json(registered.parsed, fields)
+        elif registered:
+            self._fit_avro(registered.parsed, fields, output.evolve_schema)
+        elif not self._is_plain_json:
+            self._values.planned = record_schema(fields, self.topic.record or avro_name(self.topic.name))
+        if output.key and self._keys.schema is None and not self._is_plain_json:
             self._keys.planned = "string"
         partitions = self.topic.partitions or self.kafka.connection.partitions
         topics = [] if self._exists else [f"topic {self.topic.name}, with {partitions} partitions"]
         subjects = (subject for subject in (self._keys, self._values) if subject.planned is not None)
         return topics + [f"subject {subject.name}: {json.dumps(subject.planned)}" for subject in subjects]
 
-    def _fit_values(self, registered: Any, output: Output) -> None:
-        subject = self._values.name
+    def _fit_avro(self, registered: Any, columns: StructType, evolve_schema: bool) -> None:
+        subject, registry = self._values.name, self._values.registry
         if not isinstance(registered, dict) or registered.get("type") != "record":
             raise SchemaError(f'subject "{subject}" is not one record type.\nWrite to another topic.')
         fields = registered["fields"]
         known = {field["name"].lower() for field in fields}
-        if output.evolve_schema and (new := [f for f in output.schema.fields if f.name.lower() not in known]):
+        if registry and evolve_schema and (new := [f for f in columns.fields if f.name.lower() not in known]):
             fields = fields + [field_schema(field, registered["name"]) for field in new]
             self._values.planned = registered | {"fields": fields}
-            if not self._values.registry.accepts(subject, self._values.planned):
+            if not registry.accepts(subject, self._values.planned):
                 added = ", ".join(field.name for field in new)
                 raise SchemaError(f'the compatibility rule of subject "{subject}" does not allow adding {added}.')
         advice = "Rename or drop the column, or register a new schema version with --evolve-schema."
-        self._names = self.match_names(output.schema.names, (field["name"] for field in fields), advice)
-        for field in fields:
-            is_optional = "default" in field or (isinstance(field["type"], list) and "null" in field["type"])
-            if field["name"] not in self._names.values() and not is_optional:
-                raise SchemaError(f'subject "{subject}" requires the field "{field["name"]}", which the rows lack.')
+        self._names = self.match_names(columns.names, (field["name"] for field in fields), advice)
+        nullable = [field for field in fields if isinstance(field["type"], list) and "null" in field["type"]]
+        self._require(field["name"] for field in fields if "default" not in field and field not in nullable)
+
+    def _fit_json(self, registered: Any, columns: StructType) -> None:
+        if properties := registered.get("properties"):
+            self._names = self.match_names(columns.names, properties, "Rename or drop the column.")
+        self._require(registered.get("required", []))
+
+    def _require(self, fields: Iterable[str]) -> None:
+        if lacking := [field for field in fields if field not in self._names.values()]:
+            raise SchemaError(f'subject "{self._values.name}" requires {", ".join(lacking)}, which the rows lack.')
 
     def encode(self, frame: DataFrame) -> DataFrame:
         frame.sparkSession.udf.registerJavaFunction(_ENCODE, "twinspark.codec.AvroEncoder", BinaryType())
         row = F.struct(*(column(name).alias(field) for name, field in self._names.items()))
-        key = self._keys.encode(self._key_row(), f"the key of {self.name}") if self._output.key else F.lit(None)
-        value = self._values.encode(row, self.name)
-        return frame.select(key.cast("binary").alias("key"), value.alias("value"), headers({RANK_HEADER: F.col(RANK)}))
+        value = self._values.encode(row, self.name).alias("value")
+        return frame.select(self._key().cast("binary").alias("key"), value, headers({RANK_HEADER: F.col(RANK)}))
 
-    def _key_row(self) -> Column:
-        schema, key = self._output.schema, self._output.key
-        registered = self._keys.schema.parsed if self._keys.schema else "string"
-        if "string" not in (registered, registered.get("type") if isinstance(registered, dict) else None):
-            return F.struct(*map(column, key))
+    def _key(self) -> Column:
+        schema, key = self._output.schema, (MESSAGE_KEY,) if self._has_message_key else self._output.key
+        if not key:
+            return F.lit(None)
         parts = [_as_text(column(name), schema[name].dataType) for name in key]
-        return F.struct(with_placeholders(parts[0]) if len(parts) == 1 else to_json(F.array(*parts)))
+        text = parts[0] if self._has_message_key else with_placeholders(parts[0])
+        text = text if len(parts) == 1 else to_json(F.array(*parts))
+        registered = self._keys.schema.parsed if self._keys.schema else self._keys.planned
+        if registered is None:
+            return text
+        is_string = registered == "string" or (isinstance(registered, dict) and registered.get("type") == "string")
+        row = F.struct(text) if is_string else F.struct(*map(column, key))
+        return F.when(text.isNotNull(), self._keys.encode(row, f"the key of {self.name}"))
 
     def create(self) -> None:
         self._values.create()

@@ -8,17 +8,22 @@ from pyspark.sql import functions as F
 
 from twinspark.clients.kafka import MAX_RECORD_BYTES, Kafka
 from twinspark.clients.rejects import FORMAT_VERSION, HEADER_PREFIX
-from twinspark.pipeline import Pipeline, Source
+from twinspark.pipeline import Rejects, Source, Topic
 from twinspark.sinks.kafka import headers, produce
 
 
 class RejectsWriter:
-    def __init__(self, pipeline: Pipeline, source: Source, source_id: str, kafka: Kafka) -> None:
+    def __init__(self, rejects: Rejects, source: Source, source_id: str, kafka: Kafka) -> None:
         """`source_id` tells a topic from an earlier one of the same name."""
-        self.topic = pipeline.rejects_topic
-        self._keeps_bytes = pipeline.rejects.keep_bytes
+        self.topic = str(rejects.topic)
+        self._keeps_bytes = rejects.keep_bytes
         self._source, self._source_id = str(source), source_id
         self._kafka = kafka
+
+    @classmethod
+    def beside(cls, source: Topic, kafka: Kafka, rejects: Rejects) -> "RejectsWriter":
+        """On the cluster that the records came from."""
+        return cls(rejects, source, kafka.topic_id(source.name), kafka)
 
     def write(self, rejects: DataFrame) -> None:
         self._kafka.create_topic(self.topic, partitions=1, config={"max.message.bytes": str(MAX_RECORD_BYTES)})

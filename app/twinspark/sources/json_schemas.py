@@ -47,7 +47,7 @@ def _translate(schema: Any, root: dict[str, Any], numbers: Iterator[int], depth:
         for part in schema["$ref"].split("/")[1:]:
             target = target.get(part, {})
         return _translate(target, root, numbers, depth + _MAX_DEPTH // 4)  # a reference may be recursive
-    if choices := [c for c in schema.get("oneOf", schema.get("anyOf", [])) if c != {"type": "null"}]:
+    if choices := [c for c in schema.get("oneOf") or schema.get("anyOf") or [] if c != {"type": "null"}]:
         return _translate(choices[0], root, numbers, depth + 1) if len(choices) == 1 else "string"
     declared = schema.get("type", "object")
     kinds = set(declared if isinstance(declared, list) else [declared]) - {"null"}

@@ -15,6 +15,7 @@ from twinspark.masking import remember
 from twinspark.settings import SQL_SERVER, KafkaConnection, RegistryConnection, Settings
 
 log = logging.getLogger(__name__)
+TOKEN_VARIABLE = "SPARK_CONNECT_AUTHENTICATE_TOKEN"
 
 
 def engine_file() -> Path:
@@ -37,8 +38,7 @@ def warm_session(settings: Settings) -> Iterator[SparkSession | None]:
     if not (record and is_serving and engine_file().read_text() == describe_engine(settings)):
         yield None
         return
-    # In the environment and not the URL, which would also turn on TLS.
-    os.environ["SPARK_CONNECT_AUTHENTICATE_TOKEN"] = remember(secret_file(SQL_SERVER).read_text())
+    os.environ[TOKEN_VARIABLE] = remember(secret_file(SQL_SERVER).read_text())
     log.info("Using the warm engine of `twinspark serve`")
     spark = SparkSession.builder.remote(f"sc://localhost:{record.ports[1]}").getOrCreate()
     try:

@@ -5,7 +5,8 @@ from subprocess import Popen
 
 from twinspark.artifacts import Bundle
 from twinspark.java import find_java
-from twinspark.stack.service import LOOPBACK, SMALL_JVM, Service
+from twinspark.ports import LOOPBACK
+from twinspark.stack.service import SMALL_JVM, Service
 
 JARS = Bundle(
     "cassandra",

@@ -1,9 +1,7 @@
 """Starts, finds and stops the local servers."""
 
 import logging
-import random
 import signal
-import socket
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,26 +12,26 @@ from filelock import FileLock
 
 from twinspark.errors import SetupError
 from twinspark.home import ServerRecord, home, running_address
+from twinspark.ports import ports_for
 from twinspark.stack.cassandra import Cassandra
 from twinspark.stack.kafka import Kafka
 from twinspark.stack.postgres import Postgres
 from twinspark.stack.registry import Registry
-from twinspark.stack.service import LOOPBACK, Service
+from twinspark.stack.service import Service
 
 log = logging.getLogger(__name__)
 
 SERVICES: dict[str, type[Service]] = {kind.name: kind for kind in (Kafka, Registry, Cassandra, Postgres)}
 _START_SECONDS = 240
 _STOP_SECONDS = 60
-# Below the range that the kernel gives to outgoing connections, so a port is still free after a restart.
-_PORTS = range(15000, 32000)
 
 
 def up(names: Iterable[str] = ()) -> None:
     """Starts the named services, or all, side by side. One that runs already is left alone."""
     with _lock():
         taken: set[int] = set()
-        services = [_with_ports(SERVICES[name], taken) for name in dict.fromkeys(names) or SERVICES]
+        kinds = [SERVICES[name] for name in dict.fromkeys(names) or SERVICES]
+        services = [kind(ports_for(kind.name, kind.port_count, taken)) for kind in kinds]
         with ThreadPoolExecutor(len(services)) as pool:
             starts = [pool.submit(start, service) for service in services]
         if failures := [error for started in starts if (error := started.exception())]:
@@ -77,32 +75,6 @@ def stop(name: str) -> None:
         if not _wait_until(lambda: record.process() is None, _STOP_SECONDS):
             process.kill()
     log.info("%s is down", name)
-
-
-def free_ports(count: int, taken: set[int]) -> list[int]:
-    ports: list[int] = []
-    while len(ports) < count:
-        port = random.SystemRandom().choice(_PORTS)
-        if port not in taken and _is_free(port):
-            ports.append(port)
-            taken.add(port)
-    return ports
-
-
-def _with_ports(kind: type[Service], taken: set[int]) -> Service:
-    record = ServerRecord.read(kind.name)
-    if record and (record.process() or all(map(_is_free, record.ports))):
-        taken.update(record.ports)
-        return kind(record.ports)
-    return kind(free_ports(kind.port_count, taken))
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError:
-        return False
-    return True
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:

@@ -6,7 +6,8 @@ from subprocess import Popen
 
 from twinspark.artifacts import Bundle
 from twinspark.java import find_java
-from twinspark.stack.service import LOOPBACK, SMALL_JVM, Service
+from twinspark.ports import LOOPBACK
+from twinspark.stack.service import SMALL_JVM, Service
 
 JARS = Bundle("kafka", ("org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36"))
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from twinspark.errors import SetupError
 from twinspark.home import secret_file, write_private
-from twinspark.stack.service import LOOPBACK, Service
+from twinspark.ports import LOOPBACK
+from twinspark.stack.service import Service
 
 _USER = "twinspark"
 

@@ -12,7 +12,8 @@ from filelock import FileLock
 
 from twinspark.artifacts import Bundle
 from twinspark.java import find_java
-from twinspark.stack.service import LOOPBACK, SMALL_JVM, Service
+from twinspark.ports import LOOPBACK
+from twinspark.stack.service import SMALL_JVM, Service
 
 ARCHIVE = Bundle("registry", ("io.apicurio:apicurio-registry-app:2.3.1.Final",), archive=("all", "tar.gz"))
 _API = "/apis/ccompat/v6"

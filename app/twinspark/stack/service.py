@@ -1,6 +1,5 @@
 """What the stack needs to know of a server."""
 
-import socket
 from abc import ABC, abstractmethod
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen
@@ -8,8 +7,8 @@ from typing import Any, ClassVar
 
 from twinspark.errors import SetupError
 from twinspark.home import server_folder
+from twinspark.ports import LOOPBACK, is_listening
 
-LOOPBACK = "127.0.0.1"
 # These servers idle beside Spark, so they take small heaps and the cheapest collector.
 SMALL_JVM = ["-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true"]
 _LOG_LINES_SHOWN = 15
@@ -34,8 +33,7 @@ class Service(ABC):
         """Fetches and configures the server, and starts it."""
 
     def is_ready(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((LOOPBACK, self.ports[0])) == 0
+        return is_listening(self.ports[0])
 
     def spawn(self, command: list[str], **options: Any) -> "Popen[bytes]":
         """Starts a process that outlives this one, and that Ctrl-C in this terminal does not reach."""

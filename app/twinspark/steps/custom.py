@@ -2,13 +2,12 @@
 
 import io
 import re
-import uuid
 from contextlib import redirect_stdout
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from twinspark.expressions import columns
+from twinspark.expressions import columns, temporary_views
 from twinspark.pipeline import Transform
 from twinspark.steps.flow import Flow, Shape
 from twinspark.steps.step import step
@@ -27,11 +26,9 @@ def sql(flow: Flow, query: str) -> None:
     """Runs Spark SQL, in which the table `input` holds the rows so far."""
 
     def run(frame: DataFrame, query: str = query) -> DataFrame:
-        spark, view = frame.sparkSession, f"input_{uuid.uuid4().hex}"
-        frame.createTempView(view)
-        # A view of that very name could be the user's own, and Spark Connect looks it up late.
         merged = re.sub(r"^WITH\b", ",", query.strip(), flags=re.IGNORECASE)
-        return spark.sql(f"WITH input AS (SELECT * FROM {view}) {merged}")
+        with temporary_views([frame]) as [view]:
+            return frame.sparkSession.sql(f"WITH input AS (SELECT * FROM {view}) {merged}")
 
     if _keeps_rows_apart(query) and ORIGIN in flow.frame.columns:
         with_origin = re.sub(r"^SELECT\b", f"SELECT {ORIGIN} AS __kept_origin,", query.strip(), flags=re.IGNORECASE)

@@ -14,6 +14,7 @@ import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SQLContext;
 import org.apache.spark.sql.SaveMode;
+import org.apache.spark.sql.catalyst.util.CaseInsensitiveMap;
 import org.apache.spark.sql.sources.BaseRelation;
 import org.apache.spark.sql.sources.CreatableRelationProvider;
 import org.apache.spark.sql.types.StructType;
@@ -27,7 +28,9 @@ public final class StatementSink implements CreatableRelationProvider {
     @Override
     public BaseRelation createRelation(
             SQLContext context, SaveMode mode, scala.collection.immutable.Map<String, String> given, Dataset<Row> rows) {
-        Map<String, String> options = new HashMap<>(CollectionConverters.asJava(given));
+        // Spark lowers the case of option names, and a driver's properties are case-sensitive.
+        Map<String, String> options = new HashMap<>(CollectionConverters.asJava(
+                given instanceof CaseInsensitiveMap<String> lowered ? lowered.originalMap() : given));
         rows.foreachPartition((ForeachPartitionFunction<Row>) partition -> write(partition, options));
         return new BaseRelation() {
             @Override

@@ -1,0 +1,42 @@
+"""twinspark sql"""
+
+import sys
+from typing import Any
+
+import click
+
+from twinspark.cli import options
+from twinspark.cli.results import print_plan, report_rejects_and_writes, say_counts
+from twinspark.cli.tables import print_rows
+
+
+@click.command("sql")
+@click.argument("statement", metavar='"QUERY"')
+@click.option("--to", multiple=True, metavar="SINK", help="Write to kafka:TOPIC, cassandra:KS.TABLE or jdbc:TABLE.")
+@click.option("--key", multiple=True, metavar="COL", help="The sinks' key. [default: the GROUP BY columns]")
+@options.max_rejects
+@options.writing
+@options.output_format
+@options.engine
+def command(statement: str, output_format: str, **run_options: Any) -> None:
+    """Run Spark SQL over topics: SELECT, INSERT INTO, SHOW TABLES or DESCRIBE. A QUERY of - is read from stdin.
+
+    \b
+    Example:
+      twinspark sql "SELECT currency, sum(amount) FROM cc_payments GROUP BY currency"
+    """
+    from twinspark.sql.query import run_sql
+    from twinspark.sql.warm import warm_session
+
+    with warm_session(run_options["settings"]) as spark:
+        result = run_sql(sys.stdin.read() if statement == "-" else statement, spark=spark, **run_options)
+        if run_options["dry_run"]:
+            print_plan(result.planned, output_format)
+            return
+        # Records are counted only where some could not be decoded.
+        counts = {"counts": result.counts.as_dict()} if result.counts.rejected else {}
+        print_rows(result.columns, result.tuples(), output_format, **counts)
+        if counts:
+            say_counts(result.counts)
+        report_rejects_and_writes(result)
+        result.release()

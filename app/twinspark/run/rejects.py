@@ -1,0 +1,51 @@
+"""What a run does with the records that it rejects."""
+
+from pyspark.sql import DataFrame
+
+from twinspark.clients.rejects import Reject
+from twinspark.errors import TooManyRejectsError
+from twinspark.run.counts import Counts
+from twinspark.run.result import Result
+from twinspark.sinks.rejects import RejectsWriter
+from twinspark.text import plural
+from twinspark.units import RejectLimit
+
+_SHOWN = 10
+_SHOWN_IN_AN_ERROR = 5
+_DEFAULT_LIMIT = "1%"
+
+
+def reject_limit(given: int | str | None, writes: bool) -> RejectLimit | None:
+    return RejectLimit.parse(_DEFAULT_LIMIT if given is None and writes else given)
+
+
+def first_rejects(rejects: DataFrame, source: str) -> list[Reject]:
+    first = [
+        Reject(source, row.partition, row.offset, row.step, row.reason)
+        for row in rejects.drop("key", "value").take(_SHOWN)
+    ]
+    return sorted(first, key=lambda reject: (reject.partition or 0, reject.offset or 0))
+
+
+def keep_rejects(rejects: DataFrame, source: str, writer: RejectsWriter | None, result: Result) -> None:
+    """Reads the source again, which a clean run is spared."""
+    try:
+        if writer:
+            writer.write(rejects.persist())
+            result.rejects_topic = writer.topic
+        result.rejects += first_rejects(rejects, source)
+    finally:
+        rejects.unpersist()
+
+
+def refuse_too_many_rejects(counts: Counts, result: Result, limit: RejectLimit | None) -> None:
+    if counts.rejected == counts.read - counts.tombstones:
+        verdict, advice = f"every record was rejected ({counts.rejected:,})", "Check the topic's format and the steps."
+    elif limit and not limit.allows(counts.rejected, counts.read):
+        verdict = f"{counts.rejected:,} of {plural(counts.read, 'record')} were rejected, and the limit is {limit}"
+        advice = "Mend the cause, or raise the limit with --max-rejects."
+    else:
+        return
+    listing = f"\nTo list them all: twinspark rejects {result.rejects_topic}" if result.rejects_topic else ""
+    examples = "".join(f"\n  {reject}" for reject in result.rejects[:_SHOWN_IN_AN_ERROR])
+    raise TooManyRejectsError(f"{verdict}. No result was written.{examples}\n{advice}{listing}")

@@ -1,0 +1,158 @@
+"""Runs one SQL statement over topics."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import NullType, StringType
+
+from twinspark.clients.kafka import Kafka
+from twinspark.errors import NotFoundError, SchemaError, UsageError
+from twinspark.expressions import column
+from twinspark.pipeline import Rejects, Sink, Topic
+from twinspark.run.adhoc import name_after
+from twinspark.run.alone import write
+from twinspark.run.counts import Counts
+from twinspark.run.plan import check_beginning
+from twinspark.run.rejects import keep_rejects, refuse_too_many_rejects, reject_limit
+from twinspark.run.result import ROWS_FETCHED_AT_ONCE, Result, collect
+from twinspark.session import check_session, get_spark
+from twinspark.settings import KafkaConnection, Settings
+from twinspark.sinks.rejects import RejectsWriter
+from twinspark.spark_errors import explained
+from twinspark.sql.select import Scan, Selection
+from twinspark.sql.statement import METADATA, Insert, as_insert, described_topic, is_show_tables
+from twinspark.sql.tables import TopicTable
+from twinspark.targets import parse_sink
+from twinspark.text import plural
+from twinspark.units import RejectLimit
+
+log = logging.getLogger(__name__)
+
+
+def query(statement: str, *, spark: SparkSession | None = None, settings: Settings | None = None) -> DataFrame:
+    """Runs SQL over topics. Records that cannot be decoded are left out, with a warning."""
+    spark = spark or get_spark(settings)
+    result = run_sql(statement, spark=spark, settings=settings)
+    if result.counts.rejected:
+        log.warning("rejected %s, such as %s", plural(result.counts.rejected, "record"), result.rejects[0])
+    if result.frame is None:
+        return spark.createDataFrame(result.collected or [], ", ".join(f"{name} string" for name in result.columns))
+    return result.frame
+
+
+def run_sql(
+    statement: str,
+    *,
+    spark: SparkSession | None = None,
+    settings: Settings | None = None,
+    to: Sequence[str | Sink] = (),
+    key: Sequence[str] = (),
+    dry_run: bool = False,
+    max_rejects: int | str | None = None,
+    allow_partial: bool = False,
+    evolve_schema: bool = False,
+) -> Result:
+    """As `query`, and writes the rows to each sink of `to`. They are keyed by `key`, or else by their GROUP BY."""
+    settings = settings or Settings()
+    sinks = [parse_sink(sink) for sink in to]
+
+    def session() -> SparkSession:
+        return check_session(spark) if spark else get_spark(settings)
+
+    with explained():
+        if about_topics := _describe(statement, settings, session):
+            if sinks:
+                raise UsageError("--to takes the rows of a query.")
+            return about_topics
+        if insert := as_insert(statement):
+            if sinks or key:
+                raise UsageError("INSERT names its own topic and _key, so it takes no --to or --key.")
+            sinks = [Topic(insert.topic)]
+        limit = reject_limit(max_rejects, writes=bool(sinks))
+        selection = Selection(insert.query if insert else statement, settings)
+        frame = selection.frame(session())
+        if insert:
+            frame = _as_fields(frame, insert, settings)
+        is_total = selection.query.is_aggregate
+        for scan in selection.scans if is_total else []:
+            check_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
+
+        result = Result(frame.columns, Counts(), frame=frame)
+        if not dry_run:
+            is_observed = _materialize(result, frame, keep=bool(sinks))
+            for scan in selection.scans:
+                if not is_observed or scan.undecodable.get.get("count"):
+                    _account(scan, result, sinks, limit)
+        if sinks:
+            key = () if insert else key or selection.query.grouping
+            written = write(
+                frame,
+                *sinks,
+                key=key,
+                settings=settings,
+                dry_run=dry_run,
+                evolve_schema=evolve_schema,
+                provisional=is_total,
+                cut_at=selection.cut_at,
+            )
+            result.planned, result.written = written.planned, written.written
+        return result
+
+
+def _account(scan: Scan, result: Result, sinks: Sequence[Sink], limit: RejectLimit | None) -> None:
+    counts, rejects = scan.account()
+    result.counts += counts
+    if counts.rejected:
+        topic, kafka = scan.table.reader.topic, scan.table.reader.kafka
+        writer = RejectsWriter.beside(topic, kafka, Rejects(f"{name_after(sinks[0])}.rejects")) if sinks else None
+        keep_rejects(rejects, str(topic), writer, result)
+        refuse_too_many_rejects(counts, result, limit)
+
+
+def _materialize(result: Result, frame: DataFrame, keep: bool) -> bool:
+    """Returns whether the first action, which alone is observed, ran the whole query."""
+    if not keep:
+        rows = collect(frame.limit(ROWS_FETCHED_AT_ONCE + 1))
+        if len(rows) <= ROWS_FETCHED_AT_ONCE:
+            result.collected, result.row_count = rows, len(rows)
+            return True
+    result.hold(frame)
+    result.row_count = frame.count()
+    return keep
+
+
+def _describe(statement: str, settings: Settings, session: Callable[[], SparkSession]) -> Result | None:
+    if is_show_tables(statement):
+        topics = Kafka(settings.connection(KafkaConnection)).topics()
+        return Result(["table"], Counts(), len(topics), collected=[(topic,) for topic in topics])
+    if (topic := described_topic(statement)) is None:
+        return None
+    table = TopicTable(Topic(topic), settings, [name for name in METADATA if name != "_meta"])
+    fields = table.select(table.reader.batch(session()).frame).schema.fields
+    return Result(
+        ["column", "type"], Counts(), len(fields), collected=[(f.name, f.dataType.simpleString()) for f in fields]
+    )
+
+
+def _as_fields(frame: DataFrame, insert: Insert, settings: Settings) -> DataFrame:
+    """Names the columns of an INSERT, and reads its text as the dates and times that the topic has."""
+    types = {}
+    with suppress(NotFoundError, SchemaError):  # a new or empty topic takes the columns as they come
+        table = TopicTable(Topic(insert.topic), settings, [])
+        types = {f.name: f.dataType for f in table.select(table.reader.batch(frame.sparkSession).frame).schema}
+    is_by_name = insert.has_names and (
+        not types or {name.lower() for name in frame.columns} <= {"_key", *map(str.lower, types)}
+    )
+    names = insert.columns or (frame.columns if is_by_name else list(types))
+    if not names:
+        raise NotFoundError(
+            f'topic "{insert.topic}" has no known fields.\nName them: INSERT INTO {insert.topic}(a, b) VALUES ...'
+        )
+    if len(names) != len(frame.columns):
+        raise UsageError(f"the INSERT has {plural(len(frame.columns), 'value')} for the columns {', '.join(names)}.")
+    frame = frame.toDF(*names)
+    times = {name.lower(): kind for name, kind in types.items() if kind.typeName().startswith(("date", "timestamp"))}
+    texts = (field.name for field in frame.schema if isinstance(field.dataType, StringType | NullType))
+    return frame.withColumns({name: column(name).cast(times[name.lower()]) for name in texts if name.lower() in times})

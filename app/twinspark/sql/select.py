@@ -1,0 +1,83 @@
+"""Plans a query over topics, and accounts for the records that could not be decoded."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import functions as F
+
+from twinspark.expressions import temporary_views
+from twinspark.pipeline import Topic
+from twinspark.run.counts import Counts
+from twinspark.settings import Settings
+from twinspark.sql.narrowing import chosen_type, narrow_offsets, time_range
+from twinspark.sql.statement import Query, Reference
+from twinspark.sql.tables import TopicTable
+from twinspark.steps.flow import Flow, Rules
+from twinspark.steps.ledger import Ledger
+from twinspark.tracking import FATE, Records
+
+
+@dataclass(frozen=True)
+class Scan:
+    table: TopicTable
+    records: Records
+    undecodable: Observation
+    missing: dict[int, int]  # partitions that the query wanted from before their first offset
+
+    def account(self) -> tuple[Counts, DataFrame]:
+        """Reads again, as a query may have read a record twice or, with LIMIT, not at all. Gives the rejects too."""
+        ledger = Ledger()
+        flow = Flow.of(self.records, Rules(), ledger)
+        flow.settle()
+        flow.frame.count()
+        return Counts(*ledger.tally(ledger.batch_readings())), ledger.rejects[0]
+
+
+class Selection:
+    """Making it checks the topics, and needs no Spark."""
+
+    def __init__(self, text: str, settings: Settings) -> None:
+        self.query = Query(text)
+        self.cut_at = datetime.now(UTC)
+        self.scans: list[Scan] = []
+        self._tables = [
+            TopicTable(
+                Topic(each.topic),
+                settings,
+                self.query.metadata,
+                chosen_type(each, "_ktype"),
+                chosen_type(each, "_vtype"),
+            )
+            for each in self.query.references
+        ]
+        first_mention = {table.reader.topic.name: table for table in reversed(self._tables)}
+        for table in self._tables:  # a topic that is joined to itself is cut once
+            table.reader.offsets = first_mention[table.reader.topic.name].reader.offsets
+
+    def frame(self, spark: SparkSession) -> DataFrame:
+        frames = [self._scan(spark, *pair) for pair in zip(self.query.references, self._tables, strict=True)]
+        with temporary_views(frames) as views:
+            result = spark.sql(self.query.with_views(views))
+        seen: Counter[str] = Counter()
+        names = []
+        for name in result.columns:  # JSON cannot hold two columns of one name
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        return result if names == result.columns else result.toDF(*names)
+
+    def _scan(self, spark: SparkSession, reference: Reference, table: TopicTable) -> DataFrame:
+        reader = table.reader
+        reader.since, reader.until = time_range(reference, spark)
+        start, end = narrow_offsets(reference, reader.start, reader.offsets.end)
+        wanted_from, wanted_to = narrow_offsets(reference, dict.fromkeys(start, 0), reader.offsets.end)
+        missing = {p: first for p, first in reader.truncated.items() if wanted_from[p] < min(first, wanted_to[p])}
+        scan = Scan(table, reader.batch(spark, start, end), Observation(), missing)
+        self.scans.append(scan)
+        frame = scan.records.frame
+        reference.metadata = table.added_columns(frame)
+        counted = frame.observe(
+            scan.undecodable, F.count_if(F.col(FATE).isin(*scan.records.rejected_fates)).alias("count")
+        )
+        return table.select(counted.where(F.col(FATE).isNull()))

@@ -1,0 +1,100 @@
+import json
+import subprocess
+from collections import defaultdict
+from decimal import Decimal
+
+import psutil
+import pytest
+
+from support.commands import QUICK_CONF, ROOT, in_own_process, twinspark
+from support.payments import counts, pay, totals
+from support.servers import eventually
+from twinspark import JdbcTable, TwinsparkError, aggregate, read, samples
+from twinspark.home import ServerRecord
+from twinspark.java import spark_home
+
+pytestmark = pytest.mark.usefixtures("spark", "served")
+
+
+def through_jdbc(query):
+    return [tuple(row) for row in read(JdbcTable(query=query, connection="sql")).collect()]
+
+
+def wait_for_view(topic):
+    def is_there():
+        try:
+            return read(JdbcTable(topic, connection="sql"))
+        except TwinsparkError:
+            return None
+
+    eventually(is_there)
+
+
+def test_the_jdbc_job_gives_the_main_jobs_totals(servers):
+    servers.produce(
+        "cc_payments", samples.PAYMENT_SCHEMA, [each | {"currency": " eur"} for each in samples.payments(5)], key="k"
+    )
+    expected = defaultdict(Decimal)
+    for payment in servers.records("cc_payments"):
+        expected[payment["currency"].strip().upper()] += payment["amount"]
+    expected.pop("", None)
+    wait_for_view("cc_payments")
+
+    for job in ("payments", "payments_jdbc"):
+        twinspark("batch", ROOT / "jobs" / f"{job}.py")
+
+    for table in ("aggregated_payments", "aggregated_payments_jdbc"):
+        assert totals(servers.cql(f"SELECT * FROM twinspark.{table}"), total="agg_amount") == expected
+        assert totals(servers.latest_by_key(table).values(), total="agg_amount") == expected
+
+
+def test_new_topics_and_records_appear_and_a_bad_record_fails_the_query(servers, served, name):
+    topic = f"{name}.pay-ments"
+    query = f"SELECT currency, amount FROM `{topic}` WHERE _vtype='AVRO' AND _ktype='STRING' LIMIT 1000000"
+    pay(servers, topic, ("EUR", "1.50"))
+    wait_for_view(f"`{topic}`")
+    pay(servers, topic, ("it's", "2.00"))
+
+    assert sorted(through_jdbc(query)) == [("EUR", Decimal("1.5")), ("it's", 2)]
+    pushed = aggregate(JdbcTable(f"`{topic}`", connection="sql"), sum="amount")
+    assert (pushed.rows, pushed.counts.read) == ([{"sum_amount": Decimal("3.5")}], 2)
+    beeline = [spark_home() / "bin" / "beeline", "-u", served, "--outputformat=csv2", "-e", query]
+    assert (
+        "EUR,1.50"
+        in subprocess.run(beeline, capture_output=True, text=True, check=True, stdin=subprocess.DEVNULL).stdout
+    )
+
+    servers.produce_bytes(topic, [b"garbage"])
+    with pytest.raises(Exception, match="not registry Avro"):
+        through_jdbc(query)
+
+
+def test_commands_use_the_warm_engine_unasked(servers, name):
+    pay(servers, name, ("EUR", "1.50"), ("EUR", "2.00"))
+    servers.produce_bytes(name, [b"garbage"])
+    sinks = ["--to", f"{name}_out", "--to", f"cassandra:{name}.t", "--to", f"jdbc:{name}", "--max-rejects", "1"]
+
+    summed = in_own_process(
+        "aggregate", name, "--by", "currency", "--sum", "amount", *sinks, "--format", "json", *QUICK_CONF
+    )
+    selected = in_own_process("sql", f"SELECT max(amount) AS most FROM {name}", "--format", "csv", *QUICK_CONF)
+
+    assert "warm engine" in summed.stderr and "warm engine" in selected.stderr
+    assert json.loads(summed.stdout) == {
+        "rows": [{"currency": "EUR", "sum_amount": "3.50"}],
+        "counts": counts(3, 2, rejected=1),
+    }
+    assert totals(servers.cql(f"SELECT * FROM {name}.t")) == {"EUR": Decimal("3.5")}
+    assert selected.stdout == "most\n2.00\n" and "1 rejected" in selected.stderr
+
+
+def test_it_listens_on_loopback_only_and_wants_its_token():
+    from grpc import RpcError, StatusCode, insecure_channel
+
+    record = ServerRecord.read("sql")
+    sockets = [s for child in record.process().children(recursive=True) for s in child.net_connections()]
+    assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+    with insecure_channel(f"127.0.0.1:{record.ports[1]}") as channel, pytest.raises(RpcError) as refusal:
+        channel.unary_unary("/spark.connect.SparkConnectService/Config")(b"")
+    assert refusal.value.code() == StatusCode.UNAUTHENTICATED
