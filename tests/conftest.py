@@ -12,7 +12,7 @@ from support.commands import QUICK_JVM
 from support.servers import Servers
 from twinspark import stack
 
-pytest_plugins = ["support.mariadb", "support.hive", "support.serving"]
+pytest_plugins = ["support.mariadb", "support.hive", "support.serving", "support.guarded"]
 
 
 def pytest_addoption(parser):
@@ -54,4 +54,6 @@ def spark():
     from twinspark.session import get_spark
 
     # As on a cluster, twinspark does not choose the JVM's zone. Tests are too small to repay the optimising compiler.
-    return get_spark(conf={"spark.driver.extraJavaOptions": f"-Duser.timezone=Asia/Tokyo {QUICK_JVM}"})
+    return get_spark(
+        conf={"spark.driver.memory": "1g", "spark.driver.extraJavaOptions": f"-Duser.timezone=Asia/Tokyo {QUICK_JVM}"}
+    )

@@ -93,3 +93,11 @@ def test_a_misspelt_table_gets_a_suggestion(servers, name):
     servers.sql(f"CREATE TABLE {name} (n int)")
 
     assert f'Did you mean "{name}"?' in twinspark("aggregate", f"jdbc:{name}x", "--count", status=1).stderr
+
+
+def test_a_million_rows_of_a_kilobyte_fit_the_tests_heap_of_one_gigabyte(servers, name):
+    servers.sql(f"CREATE VIEW {name} AS SELECT n, lpad(n::text, 1024, '0') AS body FROM generate_series(1, 1000000) n")
+
+    result = aggregate(f"jdbc:{name}", where="length(body) = 1024", sum="n")
+
+    assert result.rows == [{"sum_n": 500_000_500_000}]

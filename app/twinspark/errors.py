@@ -36,6 +36,10 @@ class DataError(TwinsparkError):
     """A value cannot be read or written as it is."""
 
 
+class BadRecordError(DataError):
+    """A record cannot be decoded, and there is nowhere to keep it as a reject."""
+
+
 class PipelineError(TwinsparkError):
     """A pipeline is malformed, or cannot run in the mode that was asked for."""
 

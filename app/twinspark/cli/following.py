@@ -38,7 +38,7 @@ def follow(pipeline: "Pipeline", output_format: str, watch: bool, **options: Any
     from twinspark.cli.tables import print_rows
     from twinspark.run.stream import Stream
 
-    is_live_table = watch and output_format == "table" and not options["once"]
+    is_live_table = watch and output_format == "table" and not (options["once"] or options["dry_run"])
     with stop_requests() as early_requests:
         stream = Stream(pipeline, watch=watch, **options)
     # Again, because starting Spark replaces the handler for Ctrl-C.

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from cassandra import AuthenticationFailed, DriverException, RequestValidationException
 from cassandra.auth import PlainTextAuthProvider
-from cassandra.cluster import Cluster, NoHostAvailable
+from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
 from cassandra.policies import DCAwareRoundRobinPolicy
 
 from twinspark.clients import TIMEOUT_SECONDS
@@ -77,7 +77,8 @@ class Cassandra:
         connection, server = self.connection, f"Cassandra at {self.connection.shown}"
         options: dict[str, Any] = {"connect_timeout": TIMEOUT_SECONDS, "protocol_version": 4}
         options |= {"schema_metadata_enabled": False, "token_metadata_enabled": False}
-        options["load_balancing_policy"] = DCAwareRoundRobinPolicy(connection.datacenter or "")
+        profile = ExecutionProfile(DCAwareRoundRobinPolicy(connection.datacenter or ""))
+        options["execution_profiles"] = {EXEC_PROFILE_DEFAULT: profile}
         if connection.user:
             options["auth_provider"] = PlainTextAuthProvider(connection.user, connection.plain_password)
         if self._uses_tls:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from twinspark.errors import DataError, UsageError
+from twinspark.errors import BadRecordError, UsageError
 from twinspark.expressions import failure, row_as_origin, sentence
 from twinspark.pipeline import Sink, Source, Transform
 from twinspark.run.batch import open_source
@@ -35,9 +35,9 @@ def strictly(records: Records) -> DataFrame:
         origin["offset"].isNotNull(), sentence(", partition ", origin["partition"], ", offset ", origin["offset"])
     )
     message = F.concat(F.lit(f"cannot read {records.source}"), F.coalesce(place, F.lit("")), F.lit(": "), F.col(REASON))
-    is_kept = F.when(F.col(FATE).isin(*records.rejected_fates), failure(DataError, message).cast("boolean")).otherwise(
-        F.col(FATE).isNull()
-    )
+    is_kept = F.when(
+        F.col(FATE).isin(*records.rejected_fates), failure(BadRecordError, message).cast("boolean")
+    ).otherwise(F.col(FATE).isNull())
     return records.frame.where(is_kept).drop(FATE, REASON)
 
 

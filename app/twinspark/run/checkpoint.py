@@ -1,13 +1,14 @@
 """A stream's checkpoint: Spark's own files, and a manifest of what they are good for.
 
 Format 1: `manifest.json`, and Spark's files under `spark/`. A checkpoint may be on any Hadoop file system, which only
-the JVM can reach. So this module, alone, uses it directly; streams never run through Spark Connect.
+the JVM can reach. Using it directly is no loss, as streams never run through Spark Connect.
 """
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -116,12 +117,17 @@ class Checkpoint:
     def next_offsets(self, manifest: Manifest) -> Offsets:
         """Where the stream goes on."""
         commits = self._path("spark/commits")
-        names = (
-            [str(file.getPath().getName()) for file in self._files.listStatus(commits)]
-            if self._files.exists(commits)
-            else []
-        )
+        files = self._files.listStatus(commits) if self._files.exists(commits) else []
+        finished = [int(name) for file in files if (name := str(file.getPath().getName())).isdigit()]
+        return self.end_of(max(finished, default=-1), manifest)
+
+    def end_of(self, micro_batch: int, manifest: Manifest) -> Offsets:
         offsets = manifest.start
-        if finished := [int(name) for name in names if name.isdigit()]:
-            [offsets] = json.loads(self._read(f"spark/offsets/{max(finished)}").splitlines()[-1]).values()
+        if micro_batch >= 0:
+            [offsets] = json.loads(self._read(f"spark/offsets/{micro_batch}").splitlines()[-1]).values()
         return {int(partition): offset for partition, offset in offsets.items()}
+
+    def time_of(self, micro_batch: int) -> datetime:
+        """What `current_timestamp()` is in that micro-batch."""
+        metadata = json.loads(self._read(f"spark/offsets/{micro_batch}").splitlines()[1])
+        return datetime.fromtimestamp(metadata["batchTimestampMs"] / 1000, UTC)

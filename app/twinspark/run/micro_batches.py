@@ -2,12 +2,14 @@
 
 import json
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
 from twinspark.errors import PipelineError, TwinsparkError
@@ -17,34 +19,57 @@ from twinspark.run.progress import Progress, count_micro_batch
 from twinspark.sources.topic import TopicReader
 from twinspark.spark_errors import explained, summary
 
+_OUTPUT = "twinspark_output"
+
 
 class MicroBatches:
     """Runs `handle` on each micro-batch of `frame`, which is `plan`'s frame or is made from it."""
 
     def __init__(
-        self, plan: Plan, frame: DataFrame, handle: Callable[[DataFrame, int], None], checkpoint: str, once: bool
+        self,
+        plan: Plan,
+        frame: DataFrame,
+        handle: Callable[["MicroBatches", DataFrame, int], None],
+        checkpoint: str,
+        once: bool,
     ) -> None:
         self.counts = Counts()
         self.last_report: dict[str, Any] | None = None
         self.batches_with_records = 0
+        self.rows_out = 0
         self._plan = plan
         self._last_measured = (time.monotonic(), 0)
         self._failure: Exception | None = None
+        started = threading.Event()
 
         def handle_and_remember_failure(batch: DataFrame, number: int) -> None:
             try:
+                started.wait()
                 with explained():
-                    handle(batch, number)
+                    handle(self, batch, number)
             except Exception as error:
                 self._failure = error  # Spark would pass on only its text
                 raise
 
-        writer = frame.writeStream.outputMode("update").option("checkpointLocation", checkpoint)
+        counted = frame.observe(_OUTPUT, F.count(F.lit(1)).alias("rows"))
+        writer = counted.writeStream.outputMode("update").option("checkpointLocation", checkpoint)
         writer = writer.foreachBatch(handle_and_remember_failure)
         try:
             self.query: StreamingQuery = (writer.trigger(availableNow=True) if once else writer).start()
         except AnalysisException as error:
             raise PipelineError(f"{_first_unstreamable(plan)} cannot run as a stream: {summary(error)}") from error
+        started.set()
+
+    def rejected_so_far(self) -> int:
+        """In the micro-batch under way. Spark's public API tells the counters only once that is committed."""
+        query: Any = self.query._jsq
+        metrics = query.streamingQuery().lastExecution().observedMetrics()
+        readings = {
+            name: json.loads(metrics.apply(name).json())
+            for name in self._plan.ledger.counter_names
+            if metrics.contains(name)
+        }
+        return Counts(*self._plan.ledger.tally(readings)).rejected
 
     def wait(self, seconds: float) -> bool:
         """Counts what has finished. Returns whether the query has ended, and raises what ended it."""
@@ -68,9 +93,10 @@ class MicroBatches:
         for progress in [latest] if is_next else self.query.recentProgress:
             # An idle stream also reports, under the number of the micro-batch that is yet to come.
             if progress.batchId > counted and "addBatch" in progress.durationMs:
-                self.last_report = json.loads(progress.json)
+                self.last_report = report = json.loads(progress.json)
+                self.rows_out += report.get("observedMetrics", {}).get(_OUTPUT, {}).get("rows", 0)
                 self.batches_with_records += bool(progress.numInputRows)
-                self.counts += count_micro_batch(self.last_report or {}, self._plan.ledger, self._plan.shape.step)
+                self.counts += count_micro_batch(report, self._plan.ledger, self._plan.shape.step)
 
     def progress(self, reader: TopicReader) -> Progress:
         report = self.last_report

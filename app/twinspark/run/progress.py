@@ -17,9 +17,9 @@ class Progress:
 
 
 def count_micro_batch(report: dict[str, Any], ledger: Ledger, last_step: str) -> Counts:
-    """Spark's own `numInputRows` counts the rejects' branch of the plan too, so the counters are read instead."""
+    """Late rows never reach a counter, so they are taken from the operators that dropped them."""
     read, dropped = ledger.tally(report.get("observedMetrics") or {})
-    # Spark lists operators from the top of the plan down, the results' branch before that of the rejects.
+    # Spark lists operators from the top of the plan down.
     unmatched = list(ledger.deduplications)
     late: Counter[Outcome] = Counter()
     for operator in report.get("stateOperators") or []:

@@ -33,7 +33,7 @@ def keep_rejects(rejects: DataFrame, source: str, writer: RejectsWriter | None, 
         if writer:
             writer.write(rejects.persist())
             result.rejects_topic = writer.topic
-        result.rejects += first_rejects(rejects, source)
+        result.rejects = result.rejects or first_rejects(rejects, source)
     finally:
         rejects.unpersist()
 

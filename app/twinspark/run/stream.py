@@ -3,27 +3,24 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
-import pyspark
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
-from twinspark.clients.kafka import Offsets
-from twinspark.errors import CheckpointError, PartialDataError, PipelineError
+from twinspark.errors import PipelineError
 from twinspark.expressions import columns
 from twinspark.pipeline import Pipeline, Topic
-from twinspark.run.checkpoint import Checkpoint, Manifest
+from twinspark.run.checkpoint import Checkpoint
 from twinspark.run.counts import Counts
-from twinspark.run.fingerprint import fingerprint
 from twinspark.run.micro_batches import MicroBatches
 from twinspark.run.plan import Plan, make_plan, rules_for
 from twinspark.run.progress import Progress
-from twinspark.run.rejects import first_rejects
+from twinspark.run.rejects import keep_rejects
 from twinspark.run.result import Result, collect, sort_by
+from twinspark.run.resuming import check_nothing_lost, describe, refuse_changes, starting_offsets
 from twinspark.session import check_session, get_spark
 from twinspark.settings import Settings
 from twinspark.sinks.append import AppendWriter
@@ -35,10 +32,9 @@ from twinspark.sources.topic import TopicReader
 from twinspark.spark_errors import explained
 from twinspark.text import plural
 from twinspark.tracking import RANK
-from twinspark.units import parse_moment
 
 log = logging.getLogger(__name__)
-_REJECT = "__reject"
+
 _STOP_GRACE_SECONDS = 15
 _MAX_WATCHED_ROWS = 100_000
 
@@ -88,95 +84,51 @@ class Stream:
                     f"{writer.name} can only be appended to, so a stream would repeat rows there.\n"
                     "Stream to PostgreSQL, Cassandra or Kafka."
                 )
-        first_offsets, _ = self._starting_offsets(start), reader.layout
+        first_offsets, _ = starting_offsets(reader, start), reader.layout
+        self._rules = rules_for(pipeline, sinks, rejects_future=True)
         with ExitStack() as resources, explained():
             if not dry_run:
                 resources.enter_context(self.checkpoint.locked())
-            spark = check_session(spark) if spark else get_spark(settings)
-            self.checkpoint.attach(spark)
-            manifest = self._describe(first_offsets)
+            self._spark = check_session(spark) if spark else get_spark(settings)
+            self.checkpoint.attach(self._spark)
+            described = describe(pipeline, reader, first_offsets)
             stored = None if rebuild else self.checkpoint.manifest()
-            self.is_resumed = stored is not None
+            self._manifest, self.is_resumed = stored or described, stored is not None
             if stored:
-                self._check_resumable(stored, manifest, skip_lost)
-                first_offsets = {int(partition): offset for partition, offset in stored.start.items()}
-            self._plan = plan = self._make_plan(spark, first_offsets, stored, skip_lost)
+                refuse_changes(self.checkpoint, stored, described)
+                check_nothing_lost(reader, self.checkpoint.next_offsets(stored), skip_lost)
+            self._plan = plan = self._make_plan(skip_lost)
             if not stored:
-                missing = (
-                    reader.truncated if reader.since and not start else {p: o for p, o in first_offsets.items() if o}
-                )
+                skipped = {partition: offset for partition, offset in first_offsets.items() if offset}
+                missing = reader.truncated if reader.since and not start else skipped
                 plan.check_beginning(reader, missing, may_write_partial=allow_partial or not sinks)
             self._result = Result(plan.columns, Counts(), planned=plan.check_sinks(sinks, evolve_schema))
             self._check_keys()
             if dry_run:
                 return
-            self._rejects = RejectsWriter.beside(reader.topic, reader.kafka, pipeline.named_rejects)
+            self._rejects = RejectsWriter.beside(reader.topic, reader.kafka, pipeline.named_rejects) if sinks else None
             sinks.create()
             if not stored:
-                self.checkpoint.start_afresh(manifest)
-            self._batches = MicroBatches(plan, _with_rejects(plan), self._write, self.checkpoint.spark_folder, once)
+                self.checkpoint.start_afresh(described)
+            ranked = plan.rows.withColumn(RANK, stream_rank())
+            self._batches = MicroBatches(plan, ranked, self._write, self.checkpoint.spark_folder, once)
             self._resources = resources.pop_all()
 
-    def _starting_offsets(self, start: str | None) -> Offsets:
-        reader = self._reader
-        if start in (None, "earliest"):
-            return reader.start
-        if start == "latest":
-            return reader.offsets.end
-        return reader.kafka.offsets_at(reader.topic.name, parse_moment(str(start)), reader.offsets.end)
-
-    def _describe(self, start: Offsets) -> Manifest:
-        reader, topic = self._reader, self._reader.topic
-        steps = [*topic.steps, *self.pipeline.steps, [topic.since, topic.until, topic.record]]
-        identity = {
-            "steps": fingerprint(steps),
-            "sinks or their keys": sorted([str(sink), sink.connection or "", *sink.key] for sink in self._sinks.sinks),
-            "topic": topic.name,
-            "Kafka cluster": reader.kafka.cluster_id(),
-            "topic id": reader.kafka.topic_id(topic.name),
-        }
-        offsets = {str(partition): offset for partition, offset in start.items()}
-        return Manifest(
-            identity, fingerprint(steps, with_columns=False), pyspark.__version__, asdict(reader.layout), offsets
-        )
-
-    def _check_resumable(self, stored: Manifest, now: Manifest, skip_lost: bool) -> None:
-        if changed := stored.differences(now):
-            what = (
-                "the topic was deleted and created again"
-                if changed == ["topic id"]
-                else f"these differ: {', '.join(changed)}"
-            )
-            raise CheckpointError(
-                f"the checkpoint {self.checkpoint} cannot be resumed, because {what}.\n"
-                "To discard it and compute everything again: --rebuild"
-            )
-        resume, first = self.checkpoint.next_offsets(stored), self._reader.offsets.first
-        lost = [
-            f"partition {p}, offsets {resume.get(p, 0)} to {first[p] - 1}" for p in first if resume.get(p, 0) < first[p]
-        ]
-        message = f'topic "{self._reader.topic.name}" has lost records that the stream had not read: {"; ".join(lost)}.'
-        if lost and not skip_lost:
-            raise PartialDataError(f"{message}\nTo go on without them: --skip-lost")
-        if lost:
-            log.warning(message)
-
-    def _make_plan(self, spark: SparkSession, start: Offsets, stored: Manifest | None, skip_lost: bool) -> Plan:
+    def _make_plan(self, skip_lost: bool) -> Plan:
         reader = self._reader
 
         def plan() -> Plan:
             # No cap on a micro-batch: under one watermark, a cap would make a partition that lags behind look late.
-            records = reader.stream(spark, start, failOnDataLoss=str(not skip_lost).lower())
-            rules = rules_for(self.pipeline, self._sinks, rejects_future=True)
-            return make_plan(self.pipeline, reader.topic, reader, records, rules, self._sinks)
+            start = self.checkpoint.end_of(-1, self._manifest)
+            records = reader.stream(self._spark, start, failOnDataLoss=str(not skip_lost).lower())
+            return make_plan(self.pipeline, reader.topic, reader, records, self._rules, self._sinks)
 
-        if stored and Layout(**stored.layout) != reader.layout:
-            # State has the types of the schema that it was built from, so newer records are resolved to that one.
-            latest, reader.layout = reader.layout, Layout(**stored.layout)
-            pinned = plan()
-            if pinned.shape.kind != "rows" or pinned.ledger.deduplications:
-                return pinned
-            reader.layout = latest
+        # State has the types of the schema that it was built from, so newer records are resolved to that one.
+        latest, reader.layout = reader.layout, Layout(**self._manifest.layout)
+        pinned = plan()
+        if reader.layout == latest or pinned.shape.kind != "rows" or pinned.ledger.deduplications:
+            return pinned
+        reader.layout = latest
         return plan()
 
     def _check_keys(self) -> None:
@@ -194,31 +146,38 @@ class Stream:
                     "which changes as records arrive and would leave stale rows."
                 )
 
-    def _write(self, batch: DataFrame, number: int) -> None:
-        batch.persist()
+    def _write(self, batches: MicroBatches, rows: DataFrame, number: int) -> None:
+        """Spark commits the micro-batch when this returns, so the rejects are written here too."""
+        sinks, unique_by = self._sinks, self._plan.unique_by
+        is_read_again = self._watch or len(sinks.writers) != 1 or sinks.doubtful_keys(unique_by)
+        if is_read_again:
+            rows.persist()
         try:
-            rows, rejects = (
-                batch.where(F.col(_REJECT).isNull()),
-                batch.where(F.col(_REJECT).isNotNull()).select(f"{_REJECT}.*"),
-            )
-            # The first job runs every partition, as stateful operators need, and fills the cache.
-            row_count, reject_count = batch.agg(F.count(RANK), F.count(_REJECT)).collect()[0]
-            if reject_count:
-                self._keep_rejects(rejects, reject_count)
-            if row_count:
-                self._sinks.refuse_duplicate_keys(rows, self._plan.unique_by)
-                self._sinks.write(rows)
-                self._result.row_count += row_count
-                self._remember(rows)
+            sinks.refuse_duplicate_keys(rows, unique_by)
+            sinks.write(rows)
+            if not sinks:
+                rows.count()  # stateful operators need every partition to run
+            self._remember(rows)
         finally:
-            batch.unpersist()
+            if is_read_again:
+                rows.unpersist()
+        if count := batches.rejected_so_far():
+            self._keep_rejects(number, count)
 
-    def _keep_rejects(self, rejects: DataFrame, count: int) -> None:
-        if self._sinks:
-            self._rejects.write(rejects)
-            self._result.rejects_topic = self._rejects.topic
-        if not self._result.rejects:
-            self._result.rejects = first_rejects(rejects, str(self._reader.topic))
+    def _keep_rejects(self, number: int, count: int) -> None:
+        """Reads the micro-batch's records again, as a batch. A second branch in the query would slow every one."""
+        is_first = not self._result.rejects
+        if not (self._rejects or is_first):
+            return
+        reader = self._reader
+        previous, end = (self.checkpoint.end_of(each, self._manifest) for each in (number - 1, number))
+        start = {p: min(end[p], max(previous.get(p, 0), reader.offsets.first.get(p, 0))) for p in end}
+        rules = replace(self._rules, replay_of=self.checkpoint.time_of(number))
+        replay = make_plan(
+            self.pipeline, reader.topic, reader, reader.batch(self._spark, start, end), rules, self._sinks
+        )
+        keep_rejects(replay.rejects, str(reader.topic), self._rejects, self._result)
+        if is_first and self._result.rejects:
             log.warning("rejected %s, such as %s", plural(count, "record"), self._result.rejects[0])
 
     def _remember(self, rows: DataFrame) -> None:
@@ -235,7 +194,7 @@ class Stream:
             return self._result
         self._batches.count_finished()
         rows = sort_by(list(self._watched.values()), self._plan.columns, self._plan.default_key)
-        row_count = len(rows) if self._watch else self._result.row_count
+        row_count = len(rows) if self._watch else self._batches.rows_out
         written = [writer.name for writer in self._sinks.writers]
         return replace(self._result, counts=self._batches.counts, collected=rows, row_count=row_count, written=written)
 
@@ -284,12 +243,6 @@ class Stream:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.stop()
-
-
-def _with_rejects(plan: Plan) -> DataFrame:
-    """Results and rejects in one query, so that both are written before a micro-batch is committed."""
-    rows = plan.frame.select(*columns(plan.columns), stream_rank().alias(RANK))
-    return rows.unionByName(plan.rejects.select(F.struct("*").alias(_REJECT)), allowMissingColumns=True)
 
 
 def run_stream(pipeline: Pipeline, *, until: Callable[[Stream], bool] = lambda _: False, **options: Any) -> Result:

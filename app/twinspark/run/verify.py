@@ -104,7 +104,7 @@ def verify(
         query = MicroBatches(
             plan,
             plan.frame,
-            lambda part, n: parts.append(part.withColumn(_NUMBER, F.lit(n)).localCheckpoint()),
+            lambda _, part, n: parts.append(part.withColumn(_NUMBER, F.lit(n)).localCheckpoint()),
             folder,
             once=True,
         )

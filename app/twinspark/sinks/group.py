@@ -67,11 +67,13 @@ class Sinks:
         for writer in self.writers:
             writer.encode(frame).write.format("noop").mode("append").save()
 
-    def refuse_duplicate_keys(self, frame: DataFrame, unique_by: Sequence[str] | None) -> None:
+    def doubtful_keys(self, unique_by: Sequence[str] | None) -> set[tuple[str, ...]]:
         """`unique_by` names columns that are known to tell all rows apart."""
-        for key in {output.key for output in self.outputs if output.key}:
-            if unique_by is not None and set(unique_by) <= set(key):
-                continue
+        keys = {output.key for output in self.outputs if output.key}
+        return {key for key in keys if unique_by is None or not set(unique_by) <= set(key)}
+
+    def refuse_duplicate_keys(self, frame: DataFrame, unique_by: Sequence[str] | None) -> None:
+        for key in self.doubtful_keys(unique_by):
             row = to_json(F.struct(*columns(self.outputs[0].schema.names)))
             versions = frame.groupBy(*columns(key)).agg(F.min(row).alias("__one"), F.max(row).alias("__other"))
             for clash in (

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import NullType, StringType
 
 from twinspark.clients.kafka import Kafka
-from twinspark.errors import NotFoundError, SchemaError, UsageError
+from twinspark.errors import BadRecordError, NotFoundError, SchemaError, UsageError
 from twinspark.expressions import column
 from twinspark.pipeline import Rejects, Sink, Topic
 from twinspark.run.adhoc import name_after
@@ -72,23 +72,32 @@ def run_sql(
             sinks = [Topic(insert.topic)]
         limit = reject_limit(max_rejects, writes=bool(sinks))
         selection = Selection(insert.query if insert else statement, settings)
-        frame = selection.frame(session())
-        if insert:
-            frame = _as_fields(frame, insert, settings)
+        engine = session()
+
+        def plan(skip_undecodable: bool) -> Result:
+            frame = selection.frame(engine, skip_undecodable)
+            frame = _as_fields(frame, insert, settings) if insert else frame
+            return Result(frame.columns, Counts(), frame=frame)
+
+        result = plan(skip_undecodable=False)
         is_total = selection.query.is_aggregate
         for scan in selection.scans if is_total else []:
             check_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
 
-        result = Result(frame.columns, Counts(), frame=frame)
-        if not dry_run:
-            is_observed = _materialize(result, frame, keep=bool(sinks))
+        try:
+            # Most topics are clean, and then one read with no counters is enough.
+            if not dry_run:
+                _materialize(result, keep=bool(sinks))
+        except BadRecordError:
+            result.release()
+            result = plan(skip_undecodable=True)
             for scan in selection.scans:
-                if not is_observed or scan.undecodable.get.get("count"):
-                    _account(scan, result, sinks, limit)
-        if sinks:
+                _account(scan, result, sinks, limit)
+            _materialize(result, keep=bool(sinks))
+        if sinks and result.frame is not None:
             key = () if insert else key or selection.query.grouping
             written = write(
-                frame,
+                result.frame,
                 *sinks,
                 key=key,
                 settings=settings,
@@ -111,16 +120,15 @@ def _account(scan: Scan, result: Result, sinks: Sequence[Sink], limit: RejectLim
         refuse_too_many_rejects(counts, result, limit)
 
 
-def _materialize(result: Result, frame: DataFrame, keep: bool) -> bool:
-    """Returns whether the first action, which alone is observed, ran the whole query."""
-    if not keep:
-        rows = collect(frame.limit(ROWS_FETCHED_AT_ONCE + 1))
-        if len(rows) <= ROWS_FETCHED_AT_ONCE:
+def _materialize(result: Result, keep: bool) -> None:
+    frame = result.frame
+    assert frame is not None
+    with explained():
+        if not keep and len(rows := collect(frame.limit(ROWS_FETCHED_AT_ONCE + 1))) <= ROWS_FETCHED_AT_ONCE:
             result.collected, result.row_count = rows, len(rows)
-            return True
-    result.hold(frame)
-    result.row_count = frame.count()
-    return keep
+        else:
+            result.hold(frame)
+            result.row_count = frame.count()
 
 
 def _describe(statement: str, settings: Settings, session: Callable[[], SparkSession]) -> Result | None:

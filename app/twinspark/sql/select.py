@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pyspark.sql import DataFrame, Observation, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from twinspark.expressions import temporary_views
 from twinspark.pipeline import Topic
+from twinspark.run.alone import strictly
 from twinspark.run.counts import Counts
 from twinspark.settings import Settings
 from twinspark.sql.narrowing import chosen_type, narrow_offsets, time_range
@@ -23,11 +24,11 @@ from twinspark.tracking import FATE, Records
 class Scan:
     table: TopicTable
     records: Records
-    undecodable: Observation
+
     missing: dict[int, int]  # partitions that the query wanted from before their first offset
 
     def account(self) -> tuple[Counts, DataFrame]:
-        """Reads again, as a query may have read a record twice or, with LIMIT, not at all. Gives the rejects too."""
+        """The counts and the rejects, from a read of their own: a query may read a record twice, or not at all."""
         ledger = Ledger()
         flow = Flow.of(self.records, Rules(), ledger)
         flow.settle()
@@ -56,8 +57,17 @@ class Selection:
         for table in self._tables:  # a topic that is joined to itself is cut once
             table.reader.offsets = first_mention[table.reader.topic.name].reader.offsets
 
-    def frame(self, spark: SparkSession) -> DataFrame:
-        frames = [self._scan(spark, *pair) for pair in zip(self.query.references, self._tables, strict=True)]
+    def frame(self, spark: SparkSession, skip_undecodable: bool = False) -> DataFrame:
+        """A record that cannot be decoded fails the query, unless it is to be skipped."""
+        self.scans = self.scans or [
+            self._scan(spark, *pair) for pair in zip(self.query.references, self._tables, strict=True)
+        ]
+        frames = [
+            scan.table.select(
+                scan.records.frame.where(F.col(FATE).isNull()) if skip_undecodable else strictly(scan.records)
+            )
+            for scan in self.scans
+        ]
         with temporary_views(frames) as views:
             result = spark.sql(self.query.with_views(views))
         seen: Counter[str] = Counter()
@@ -67,17 +77,12 @@ class Selection:
             names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
         return result if names == result.columns else result.toDF(*names)
 
-    def _scan(self, spark: SparkSession, reference: Reference, table: TopicTable) -> DataFrame:
+    def _scan(self, spark: SparkSession, reference: Reference, table: TopicTable) -> Scan:
         reader = table.reader
         reader.since, reader.until = time_range(reference, spark)
         start, end = narrow_offsets(reference, reader.start, reader.offsets.end)
         wanted_from, wanted_to = narrow_offsets(reference, dict.fromkeys(start, 0), reader.offsets.end)
         missing = {p: first for p, first in reader.truncated.items() if wanted_from[p] < min(first, wanted_to[p])}
-        scan = Scan(table, reader.batch(spark, start, end), Observation(), missing)
-        self.scans.append(scan)
-        frame = scan.records.frame
-        reference.metadata = table.added_columns(frame)
-        counted = frame.observe(
-            scan.undecodable, F.count_if(F.col(FATE).isin(*scan.records.rejected_fates)).alias("count")
-        )
-        return table.select(counted.where(F.col(FATE).isNull()))
+        records = reader.batch(spark, start, end)
+        reference.metadata = table.added_columns(records.frame)
+        return Scan(table, records, missing)

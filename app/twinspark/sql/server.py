@@ -3,7 +3,6 @@
 Both run any SQL that they are sent, so they listen on loopback only.
 """
 
-import logging
 import os
 import secrets
 import time
@@ -13,73 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pyspark.sql import SparkSession
 
 from twinspark.clients.kafka import Kafka
-from twinspark.errors import SchemaError, SetupError, TwinsparkError
-from twinspark.expressions import quoted
+from twinspark.errors import SetupError
 from twinspark.home import ServerRecord, running_address, secret_file, server_folder, write_private
 from twinspark.logs import log_file
-from twinspark.pipeline import Topic
 from twinspark.ports import LOOPBACK, is_listening
-from twinspark.run.alone import strictly
 from twinspark.session import get_spark
 from twinspark.settings import SQL_SERVER, KafkaConnection, Settings
 from twinspark.spark_errors import explained
-from twinspark.sql.statement import METADATA
-from twinspark.sql.tables import TopicTable
+from twinspark.sql.views import Views
 from twinspark.sql.warm import TOKEN_VARIABLE, describe_engine, engine_file
 
-log = logging.getLogger(__name__)
-_SCHEMA_CHECK_SECONDS = 15
 _START_SECONDS = 60
-
-
-class Views:
-    def __init__(self, spark: SparkSession, kafka: Kafka, settings: Settings) -> None:
-        self._spark, self._kafka, self._settings = spark, kafka, settings
-        self._decoding: dict[str, object] = {}  # what each view was made from
-        self._next_check: dict[str, float] = {}
-        self._warnings: set[str] = set()
-
-    def refresh(self) -> None:
-        """A view reads to the end of its topic in each query, so only topics and schemas need to be followed."""
-        try:
-            topics = self._kafka.topics()
-        except TwinsparkError as outage:
-            self._warn_once(str(outage))
-            return
-        for gone in self._decoding.keys() - topics:
-            self._spark.sql(f"DROP VIEW IF EXISTS {quoted(gone)}")
-            del self._decoding[gone]
-        for topic in topics:
-            if self._next_check.get(topic, 0) <= time.monotonic():
-                started = time.monotonic()
-                self._offer(topic)
-                # A topic that has no view yet is tried again as soon as that is cheap.
-                pause = _SCHEMA_CHECK_SECONDS if topic in self._decoding else 0
-                self._next_check[topic] = started + max(pause, (time.monotonic() - started) * len(topics))
-
-    def _offer(self, topic: str) -> None:
-        try:
-            with explained():
-                table = TopicTable(Topic(topic), self._settings, [name for name in METADATA if name != "_meta"])
-                if table.reader.truncated:
-                    self._warn_once(f'topic "{topic}" has lost its beginning, so totals over its view are partial.')
-                decoding = (table.reader.layout, table.key_type)
-                if self._decoding.get(topic) != decoding:
-                    table.select(strictly(table.reader.growing(self._spark))).createOrReplaceTempView(quoted(topic))
-                    self._decoding[topic] = decoding
-        except SchemaError as unreadable:
-            if not topic.endswith(".rejects"):
-                self._warn_once(f"no view yet: {str(unreadable).splitlines()[0]}")
-        except TwinsparkError as outage:
-            self._warn_once(str(outage))
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            log.warning(message)
 
 
 @contextmanager

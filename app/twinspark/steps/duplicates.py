@@ -7,7 +7,7 @@ from twinspark.expressions import columns, to_json
 from twinspark.steps.flow import Flow
 from twinspark.steps.step import Names, as_list, step
 from twinspark.steps.times import use_event_time
-from twinspark.tracking import TIME, Outcome
+from twinspark.tracking import ORIGIN, TIME, Outcome
 
 _POSITION = "__position"
 
@@ -27,7 +27,10 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     if flow.is_stream:
         frame = frame.dropDuplicates([*keys, TIME])
     else:
-        by_value = Window.partitionBy(*keys, TIME).orderBy(to_json(F.struct(*columns(sorted(flow.columns)))))
+        values = to_json(F.struct(*columns(sorted(flow.columns))))
+        # The stream may have kept any of the duplicates that differ, so a search for its rejects keeps one of each.
+        same = Window.partitionBy(*keys, TIME, *([values] if flow.rules.replay_of else []))
+        by_value = same.orderBy(values, *([F.col(ORIGIN)["offset"]] if ORIGIN in frame.columns else []))
         frame = frame.withColumn(_POSITION, F.row_number().over(by_value)).where(F.col(_POSITION) == 1)
     flow.frame = frame.drop(*keys, TIME, _POSITION)
     if flow.ledger and flow.is_counting:

@@ -6,7 +6,7 @@ before a step that must not see them, because each counter ends Spark's fused co
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal, NoReturn
 
 from pyspark.errors import AnalysisException
@@ -33,6 +33,8 @@ class Rules:
     sink_keys: frozenset[str] = frozenset()
     # Partitions that have lost their beginning. History is whole only from the latest of their first event times.
     truncated_partitions: tuple[int, ...] = ()
+    # Set for a batch that goes over a micro-batch again to find its rejects: the time at which that one ran.
+    replay_of: datetime | None = None
 
 
 @dataclass

@@ -63,6 +63,10 @@ class Ledger:
             rejected = frame.where(F.col(FATE).isin(*fates))
             self.rejects.append(rejected.select(f"{ORIGIN}.*", steps.alias("step"), F.col(REASON).alias("reason")))
 
+    @property
+    def counter_names(self) -> list[str]:
+        return [counter.name for counter in self._counters]
+
     def batch_readings(self) -> Readings:
         """Waits for the first action on the frame."""
         return {counter.name: counter.observation.get for counter in self._counters if counter.observation}

@@ -80,7 +80,8 @@ def use_event_time(flow: Flow, name: str, zone: str = "UTC", measure_range: bool
     time = F.col(TIME)
     if flow.rules.max_future is not None:
         # One such record would move the watermark past every record that is yet to come.
-        horizon = F.current_timestamp() + F.lit(flow.rules.max_future)
+        now = F.lit(flow.rules.replay_of) if flow.rules.replay_of else F.current_timestamp()
+        horizon = now + F.lit(flow.rules.max_future)
         flow.reject_where(F.when(time > horizon, sentence(f"{name} is ", time, ", which is in the future")))
     flow.settle(**({} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")))
     if not flow.is_stream:

@@ -1,0 +1,81 @@
+"""A stream under steady load is killed at seeded moments. `make crash-test` does it 50 times."""
+
+import json
+import os
+import random
+import signal
+import threading
+import time
+from collections import defaultdict
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from support.commands import QUICK_CONF, running, twinspark_json, write_job
+from support.payments import pay, totals, utc
+from support.servers import eventually
+
+
+class Load(threading.Thread):
+    """Sends payments, each twice, and now and then a bad record."""
+
+    def __init__(self, servers, topic):
+        super().__init__()
+        self.servers, self.topic = servers, topic
+        self.totals, self.bad_records, self.done = defaultdict(Decimal), 0, threading.Event()
+
+    def run(self):
+        chance, moment = random.Random(1), utc("2025-01-01")
+        while not self.done.wait(0.2):
+            payments = []
+            for _ in range(10):
+                moment += timedelta(seconds=1)
+                payments.append((chance.choice(["EUR", "USD"]), Decimal(chance.randint(1, 9999)) / 100, str(moment)))
+                self.totals[payments[-1][0]] += payments[-1][1]
+            pay(self.servers, self.topic, *payments, *payments)
+            if chance.random() < 0.1:
+                self.servers.produce_bytes(self.topic, [b"garbage"])
+                self.bad_records += 1
+
+
+def progress(log):
+    return [
+        json.loads(line) for line in log.read_text().splitlines() if line.startswith('{"time"') and line.endswith("}")
+    ]
+
+
+@pytest.mark.usefixtures("spark")
+def test_the_serving_table_equals_the_batch_after_kills(servers, name, tmp_path, request):
+    cleansing = "steps.deduplicate('currency', time='at'), steps.aggregate(by='currency', sum='amount')"
+    sinks = f"[CassandraTable('{name}.t'), JdbcTable('{name}'), Topic('{name}_out')]"
+    job = write_job(tmp_path, name=repr(name), live=f"Topic('{name}')", steps=f"[{cleansing}]", sinks=sinks)
+    pay(servers, name)
+    load, chance = Load(servers, name), random.Random(2)
+
+    def wait_for(condition, stream, log):
+        eventually(lambda: stream.poll() is not None or any(map(condition, progress(log))), seconds=300)
+        assert stream.poll() is None, log.read_text()
+
+    load.start()
+    try:
+        for kill in range(request.config.getoption("kills")):
+            with running("stream", job, *QUICK_CONF, log=(log := tmp_path / f"{kill}.log")) as stream:
+                # Half of the kills come before the run's first commit, and half after it.
+                wait_for(lambda line, least=(kill + 1) % 2: line["counts"]["read"] >= least, stream, log)
+                time.sleep(chance.uniform(0, 8))
+                os.killpg(stream.pid, signal.SIGKILL)
+    finally:
+        load.done.set()
+        load.join()
+    pay(servers, name, ("GBP", "1", "2025-01-02"))
+    with running("stream", job, *QUICK_CONF, log=(log := tmp_path / "last.log")) as stream:
+        wait_for(lambda line: line["lag"] == 0, stream, log)
+        os.killpg(stream.pid, signal.SIGINT)  # as Ctrl-C does
+        assert stream.wait(60) == 0, log.read_text()
+
+    expected = load.totals | {"GBP": 1}
+    assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == expected
+    assert totals(servers.latest_by_key(f"{name}_out").values()) == expected
+    assert len(twinspark_json("rejects", name)["rows"]) == load.bad_records
+    assert totals(twinspark_json("batch", job, "--max-rejects", "100%")["rows"]) == expected

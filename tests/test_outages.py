@@ -1,0 +1,75 @@
+import pytest
+
+from support.commands import twinspark
+from support.mariadb import free_port
+from support.payments import counts, pay, totals
+from support.servers import eventually
+from twinspark import Settings, Stream, aggregation, run_batch, run_stream
+from twinspark.errors import ServerError
+from twinspark.home import ServerRecord
+from twinspark.stack import control
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+
+@pytest.mark.parametrize(
+    ("source", "option", "address", "named"),
+    [
+        ("{}", "--kafka", "127.0.0.1:{}", "Kafka at"),
+        ("{}", "--registry", "http://127.0.0.1:{}", "schema registry at"),
+        ("{}", "--cassandra", "127.0.0.1:{}", "Cassandra at"),
+        ("jdbc:{}", "--jdbc", "jdbc:postgresql://127.0.0.1:{}/db", "PostgreSQL at"),
+        ("jdbc:{}", "--jdbc", "jdbc:mariadb://127.0.0.1:{}/db", "cannot read"),
+    ],
+)
+def test_a_server_that_is_down_is_named(servers, name, source, option, address, named):
+    pay(servers, name, ("EUR", "1"))
+    address = address.format(free_port())
+
+    failed = twinspark(
+        "aggregate", source.format(name), "--count", "--to", f"cassandra:{name}.t", option, address, status=1
+    )
+
+    assert named in failed.stderr and address in failed.stderr
+    assert failed.stdout == ""
+
+
+def test_a_registry_outage_is_never_a_reject(guarded, name):
+    pay(guarded.servers, name, ("EUR", "1"))
+    pipeline, settings = aggregation(name, sum="amount", live=True), Settings(config=guarded.config())
+    try:
+        guarded.front.outage = 404  # as a proxy answers
+        with pytest.raises(ServerError, match="schema registry"):
+            run_batch(pipeline, settings=settings)
+        guarded.front.outage = 503
+        with pytest.raises(ServerError, match="schema registry"):
+            run_stream(pipeline, once=True, settings=settings)
+    finally:
+        guarded.front.outage = None
+
+    assert run_stream(pipeline, once=True, settings=settings).counts.as_dict() == counts(1, 1)
+
+
+def test_servers_killed_under_a_stream_lose_nothing(guarded, name):
+    pipeline = aggregation(name, by="currency", sum="amount", to=f"cassandra:{name}.t", live=True)
+    settings = Settings(config=guarded.config())
+
+    def kill(service):
+        record = ServerRecord.read(service.name)
+        record.process().kill()
+        eventually(lambda: record.process() is None)
+
+    pay(guarded.servers, name, ("EUR", "1"))
+    with Stream(pipeline, settings=settings) as stream:
+        eventually(lambda: stream.wait(0.1) or stream.counts.read == 1)
+        kill(guarded.kafka)
+        control.start(guarded.kafka)
+        kill(guarded.cassandra)
+        pay(guarded.servers, name, ("EUR", "20"))
+        with pytest.raises(ServerError, match=r"(Cassandra|Kafka) failed"):
+            eventually(lambda: stream.wait(0.1))
+    control.start(guarded.cassandra)
+    pay(guarded.servers, name, ("EUR", "300"))
+    run_stream(pipeline, once=True, settings=settings)
+
+    assert totals(guarded.cql(f"SELECT * FROM {name}.t")) == {"EUR": 321}

@@ -1,0 +1,69 @@
+import pytest
+
+from twinspark import Settings
+from twinspark.errors import SettingsError
+from twinspark.masking import mask
+from twinspark.settings import CassandraConnection, JdbcConnection, KafkaConnection, RegistryConnection
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text):
+        (tmp_path / "twinspark.toml").write_text(text)
+        return tmp_path / "twinspark.toml"
+
+    return write
+
+
+def test_an_option_beats_the_environment_which_beats_the_file(config, monkeypatch):
+    file = config('kafka = "file:1"')
+    assert Settings(config=file).connection(KafkaConnection).address == "file:1"
+    monkeypatch.setenv("TWINSPARK_KAFKA", "environment:1")
+    assert Settings(config=file).connection(KafkaConnection).address == "environment:1"
+    assert Settings("option:1", config=file).connection(KafkaConnection).address == "option:1"
+
+
+def test_an_own_kafka_is_never_mixed_with_the_local_stack(servers):
+    for kind in (RegistryConnection, CassandraConnection):
+        with pytest.raises(SettingsError, match="never mixed"):
+            Settings(kafka="elsewhere:9092").connection(kind)
+    assert (
+        Settings(kafka=servers.addresses["kafka"]).connection(RegistryConnection).address
+        == servers.addresses["registry"]
+    )
+
+
+def test_the_demo_ignores_configured_connections(servers, monkeypatch):
+    monkeypatch.setenv("TWINSPARK_KAFKA", "elsewhere:9092")
+    monkeypatch.setenv("TWINSPARK_KAFKA_USER", "ada")
+
+    connection = Settings(local_only=True).connection(KafkaConnection)
+
+    assert (connection.address, connection.user) == (servers.addresses["kafka"], None)
+
+
+def test_a_named_connection_takes_secrets_from_the_environment(config, monkeypatch):
+    monkeypatch.setenv("TWINSPARK_WAREHOUSE_JDBC_PASSWORD", "hunter-two")
+    monkeypatch.setenv("KEY_PASSWORD", "hunter-three")
+    file = config('[connections.warehouse.jdbc]\naddress = "jdbc:x:y"\nproperties.ssl.password = "${env:KEY_PASSWORD}"')
+
+    connection = Settings(config=file).connection(JdbcConnection, "warehouse")
+
+    assert (connection.plain_password, connection.properties) == ("hunter-two", {"ssl.password": "hunter-three"})
+    assert "hunter" not in repr(connection) + mask("hunter-two, hunter-three, https://ada:hunter4@host")
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("[kafak]", '"kafka"'),
+        ('[kafka]\naddress = "x"\npasword = "hunter"', '"password"'),
+        ("kafka = ", "line 1|end of document"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(config, text, hint):
+    with pytest.raises(SettingsError, match=hint) as raised:
+        Settings(config=config(text)).connection(KafkaConnection)
+    assert "hunter" not in str(raised.value)
