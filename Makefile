@@ -3,7 +3,7 @@ BIN := .venv/bin
 JAR := app/twinspark/_built/twinspark.jar
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-quick lint crash-test bench servers
+.PHONY: install demo test test-quick test-deploy lint crash-test bench servers
 
 install: $(JAR)
 
@@ -11,9 +11,12 @@ demo: install
 	@$(BIN)/twinspark demo
 
 test: lint servers
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
 
-test-quick: lint servers
+test-deploy: install servers
+	$(BIN)/pytest -m slow
+
+test-quick: install servers
 	$(BIN)/pytest -m quick
 
 crash-test: install servers

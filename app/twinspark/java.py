@@ -30,9 +30,12 @@ def find_java(needed_by: str, versions: tuple[int, ...] = SPARK_JAVA_VERSIONS) -
 
 
 @functools.cache
+def banner(java: str) -> str:
+    return subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+
+
 def _major_version(java: str) -> int | None:
-    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', banner)
+    version = re.search(r'version "(?:1\.)?(\d+)', banner(java))
     return int(version[1]) if version else None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from twinspark.artifacts import CONNECTORS
+from twinspark.class_archive import archive_options
 from twinspark.errors import SetupError
 from twinspark.home import BUILT, home
 from twinspark.java import find_java
@@ -23,22 +24,27 @@ def tuned_defaults() -> dict[str, str]:
     return _read_properties(DEFAULTS)
 
 
-def jars(settings: Settings) -> list[Path]:
+def jars(settings: Settings, with_connectors: bool = True) -> list[Path]:
     drivers = [database.jar.resolve() for database in settings.own_databases() if database.jar]
-    return [JAR, *CONNECTORS.fetch(), *drivers]
+    return [JAR, *(CONNECTORS.fetch() if with_connectors else []), *drivers]
 
 
 def launch_settings(settings: Settings, conf: Mapping[str, str]) -> dict[str, str]:
     """The tuned defaults under the user's own settings, with the jars added to both."""
-    find_java("Spark")
+    java = find_java("Spark")
     own_folder = os.environ.get("SPARK_CONF_DIR") or Path(os.environ.get("SPARK_HOME", os.devnull), "conf")
     own_file = Path(own_folder, "spark-defaults.conf")
     own = (_read_properties(own_file) if own_file.is_file() else {}) | settings.spark_settings() | dict(conf)
-    is_local = re.fullmatch(r"local(\[.*])?", own.get("spark.master", "local"))
-    chosen = tuned_defaults() | (_local_defaults() if is_local else {}) | own
-    paths = list(map(str, jars(settings)))
+    is_local = is_local_master(own.get("spark.master", "local"))
+    chosen = tuned_defaults() | (local_defaults() if is_local else {}) | own
+    files = jars(settings)
+    paths = list(map(str, files))
+    has_own_classes = any(
+        re.search("extraClassPath|-javaagent|-Xshare|Archive", " ".join(pair)) for pair in own.items()
+    )
+    archive = [] if has_own_classes else archive_options(java, files)
     _prepend(chosen, "spark.driver.extraClassPath", os.pathsep, paths)
-    _prepend(chosen, "spark.driver.extraJavaOptions", " ", ["-Duser.timezone=UTC", *_collector(chosen)])
+    _prepend(chosen, "spark.driver.extraJavaOptions", " ", ["-Duser.timezone=UTC", *_collector(chosen), *archive])
     if is_local:
         os.environ.setdefault("SPARK_LOCAL_IP", LOOPBACK)
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -47,7 +53,11 @@ def launch_settings(settings: Settings, conf: Mapping[str, str]) -> dict[str, st
     return chosen
 
 
-def _local_defaults() -> dict[str, str]:
+def is_local_master(master: str) -> bool:
+    return re.fullmatch(r"local(\[.*])?", master) is not None
+
+
+def local_defaults() -> dict[str, str]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
         "spark.app.name": "twinspark",

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import pyspark
 from pyspark.errors import PySparkException
@@ -11,7 +12,7 @@ from pyspark.logger import PySparkLogger
 from pyspark.sql import SparkSession
 
 from twinspark.errors import SetupError
-from twinspark.launch import launch_settings, tuned_defaults
+from twinspark.launch import JAR, is_local_master, jars, launch_settings, local_defaults, tuned_defaults
 from twinspark.logs import log_file
 from twinspark.settings import Settings
 
@@ -25,17 +26,31 @@ def get_spark(settings: Settings | None = None, conf: Mapping[str, str] | None =
     if running := SparkSession.getActiveSession():
         return check_session(running)
     if "PYSPARK_GATEWAY_PORT" in os.environ:
-        # spark-submit has started the JVM, so only the settings that it was not given are added.
-        pyspark.SparkContext._ensure_initialized()
-        given = pyspark.SparkConf()
-        chosen = {name: value for name, value in tuned_defaults().items() if not given.contains(name)}
-        return check_session(_start(chosen | settings.spark_settings() | dict(conf or {})))
+        return check_session(_start(_complete_submitted(settings) | dict(conf or {})))
     chosen = launch_settings(settings, conf or {})
     try:
         with _output_in_log():
             return check_session(_start(chosen))
     except (PySparkException, OSError) as error:
         raise SetupError("Spark did not start. Check Java, and your Spark settings.") from error
+
+
+def _complete_submitted(settings: Settings) -> dict[str, str]:
+    """spark-submit has started the JVM. Adds the jars that it was not given, and returns the settings."""
+    pyspark.SparkContext._ensure_initialized()
+    jvm: Any = pyspark.SparkContext._jvm
+    given = pyspark.SparkConf()
+    defaults = tuned_defaults() | (local_defaults() if is_local_master(given.get("spark.master") or "local") else {})
+    chosen = {name: value for name, value in (defaults | settings.spark_settings()).items() if not given.contains(name)}
+    loader = jvm.Thread.currentThread().getContextClassLoader()
+    missing = [] if loader.getResource("twinspark/topic/TopicSource.class") else [JAR]
+    if not loader.getResource("org/apache/spark/sql/kafka010/KafkaSourceProvider.class"):
+        missing += jars(settings)[1:]
+    for jar in missing:
+        loader.addURL(jvm.java.io.File(str(jar)).toURI().toURL())  # as --jars does
+    return chosen | {
+        "spark.jars": ",".join(filter(None, [given.get("spark.jars"), *(jar.as_uri() for jar in missing)]))
+    }
 
 
 def _start(conf: Mapping[str, str]) -> SparkSession:

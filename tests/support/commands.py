@@ -40,7 +40,9 @@ def write_job(folder, **arguments):
     """A job file whose Pipeline has these arguments, each given as Python source."""
     path = folder / "job.py"
     source = ", ".join(f"{name}={value}" for name, value in arguments.items())
-    path.write_text(f"from twinspark import *\npipeline = Pipeline({source})\n")
+    path.write_text(
+        f"from twinspark import *\npipeline = Pipeline({source})\nif __name__ == '__main__':\n    main(pipeline)\n"
+    )
     return path
 
 

@@ -54,11 +54,12 @@ class GuardedKafka(Kafka):
     keystore = None
 
     def properties(self):
-        usual = super().properties()
+        usual, login = super().properties(), "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         return usual | {
             "listeners": f"{usual['listeners']},SASL_SSL://127.0.0.1:{self.ports[2]}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
             "sasl.enabled.mechanisms": "SCRAM-SHA-512",
-            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": "org.apache.kafka.common.security.scram.ScramLoginModule required;",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": login,
             "ssl.keystore.location": self.keystore,
             "ssl.keystore.password": "keystore",
             "ssl.keystore.type": "PKCS12",

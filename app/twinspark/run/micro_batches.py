@@ -4,11 +4,12 @@ import json
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
@@ -20,6 +21,7 @@ from twinspark.sources.topic import TopicReader
 from twinspark.spark_errors import explained, summary
 
 _OUTPUT = "twinspark_output"
+_MIN_STATE_PARTITIONS = 8
 
 
 class MicroBatches:
@@ -55,7 +57,8 @@ class MicroBatches:
         writer = counted.writeStream.outputMode("update").option("checkpointLocation", checkpoint)
         writer = writer.foreachBatch(handle_and_remember_failure)
         try:
-            self.query: StreamingQuery = (writer.trigger(availableNow=True) if once else writer).start()
+            with _fitting_state_partitions(frame.sparkSession):
+                self.query: StreamingQuery = (writer.trigger(availableNow=True) if once else writer).start()
         except AnalysisException as error:
             raise PipelineError(f"{_first_unstreamable(plan)} cannot run as a stream: {summary(error)}") from error
         started.set()
@@ -122,6 +125,20 @@ class MicroBatches:
                 break
             time.sleep(0.05)
         self.query.stop()
+
+
+@contextmanager
+def _fitting_state_partitions(spark: SparkSession) -> Iterator[None]:
+    """A new stream fixes their number for good, and Spark's default of 200 costs seconds in every micro-batch."""
+    setting = "spark.sql.shuffle.partitions"
+    if spark.conf.get(setting, None) is not None:
+        yield
+        return
+    spark.conf.set(setting, max(_MIN_STATE_PARTITIONS, spark.sparkContext.defaultParallelism))
+    try:
+        yield
+    finally:
+        spark.conf.unset(setting)
 
 
 def _first_unstreamable(plan: Plan) -> str:

@@ -1,0 +1,1 @@
+"""twinspark against hand-written peers. See docs/benchmarks.md."""
