@@ -31,6 +31,11 @@ def pytest_configure(config):
     os.environ["TWINSPARK_HOME"] = os.environ.get("TWINSPARK_TEST_HOME") or tempfile.mkdtemp(prefix="twinspark-test-")
 
 
+def pytest_collection_modifyitems(items):
+    # The server makes a view for every topic, so it starts fastest before the other tests have made theirs.
+    items.sort(key=lambda item: item.path.name != "test_serve.py")
+
+
 def pytest_unconfigure(config):
     if "TWINSPARK_TEST_HOME" not in os.environ:
         stack.down()

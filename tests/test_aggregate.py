@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 from collections import defaultdict
 from decimal import Decimal
 
@@ -103,6 +104,26 @@ def test_a_sum_beyond_its_type_fails_loudly(servers, name):
     servers.produce(name, record("big", amount=decimal(38, 18)), [{"amount": Decimal("9" * 20)}] * 2)
 
     assert "overflows" in twinspark("aggregate", name, "--sum", "amount", status=1).stderr
+
+
+def test_sums_in_the_decoder_survive_a_narrow_type_nulls_and_many_groups(servers, name):
+    chance = random.Random(0)
+    keys = [f"k{number}" for number in range(12_000)] + ["EUR", " eur"] * 2000
+    sales = [{"currency": key, "amount": chance.choice([None, Decimal("99.99"), Decimal("-0.01")])} for key in keys]
+    servers.produce(name, record("sale", currency="string", amount=["null", decimal(4, 2)]), sales, partition=0)
+    expected = defaultdict(list)
+    for sale in (sale for sale in sales if sale["amount"] is not None):
+        expected[sale["currency"].strip().upper()].append(sale["amount"])
+    cleansing = [api.steps.trim("currency"), api.steps.upper("currency"), api.steps.required("amount")]
+    total = api.steps.aggregate(by="currency", sum="amount", count=True)
+
+    result = api.run_batch(api.Pipeline(name, live=api.Topic(name), steps=[*cleansing, total]))
+
+    assert "__weight" in result.frame._jdf.queryExecution().optimizedPlan().toString()
+    assert list(result.tuples()) == sorted((key, sum(each), len(each)) for key, each in expected.items())
+    kept = sum(map(len, expected.values()))
+    assert result.counts.as_dict() == counts(16_000, kept, rejected=16_000 - kept)
+    assert all(sales[reject.offset]["amount"] is None for reject in result.rejects)
 
 
 def test_a_clean_topic_is_scanned_once_for_three_sinks(servers, spark, name):

@@ -1,5 +1,6 @@
 """Small Spark expressions that sources, steps and sinks share."""
 
+import functools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 from twinspark.errors import TwinsparkError
-from twinspark.tracking import ORIGIN, visible
+from twinspark.tracking import ORIGIN, WEIGHT, visible
 
 # Spark's JSON stops at milliseconds, and leaves nulls out, unless told otherwise.
 _EXACT_JSON = {
@@ -67,6 +68,17 @@ def temporary_views(frames: Sequence[DataFrame]) -> Iterator[list[str]]:
         # Spark Connect looks a name up each time that a query runs, and drops views with the session.
         for frame, name in zip(frames, names, strict=True) if not is_remote() else ():
             frame.sparkSession.catalog.dropTempView(name)
+
+
+def union(frames: Sequence[DataFrame]) -> DataFrame:
+    return functools.reduce(lambda left, right: left.unionByName(right), frames)
+
+
+def record_count(frame: DataFrame, where: Column | None = None) -> Column:
+    """The aggregate that counts the records behind the rows."""
+    weight = F.col(WEIGHT) if WEIGHT in frame.columns else F.lit(1)
+    counted = weight if where is None else F.when(where, weight)
+    return F.coalesce(F.sum(counted), F.lit(0)) if WEIGHT in frame.columns else F.count(counted)
 
 
 def row_as_origin(frame: DataFrame) -> Column:

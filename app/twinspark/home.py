@@ -74,7 +74,9 @@ class ServerRecord:
         try:
             process = psutil.Process(self.pid)
             same = abs(_started_after_boot(process) - self.started_after_boot) < 0.5
-            return process if same and process.status() != psutil.STATUS_ZOMBIE else None
+            # A killed JVM shows as a zombie while its other threads still hold its ports.
+            has_ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+            return process if same and not has_ended else None
         except psutil.NoSuchProcess:
             return None
 

@@ -13,11 +13,12 @@ FATE = "__fate"  # null while a row is kept, else the index of its Outcome
 REASON = "__reason"  # why a row is rejected
 ORIGIN = "__origin"  # struct(partition, offset, timestamp, key, value) of the record that a row came from
 KEY = "__key"  # a record's decoded Avro key
+WEIGHT = "__weight"  # the number of records that the decoder has merged into a row
 TIME = "__time"  # event time, which carries a stream's watermark
 SPAN = "__span"  # struct(start, end) of the window on which a row's values depend
 GROUP = "__group"  # the rows that a stream writes again together
 RANK = "__rank"  # who wins a row in a serving table
-HIDDEN = (FATE, REASON, ORIGIN, KEY, TIME, SPAN, GROUP, RANK)
+HIDDEN = (FATE, REASON, ORIGIN, KEY, WEIGHT, TIME, SPAN, GROUP, RANK)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The `twinspark` command: parse, call, print. A command imports what it needs only when it runs."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -28,6 +30,9 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Importing pyspark makes a million objects that live for good, and looking through them takes a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         with explained_failures():
             return super().invoke(ctx)
 

@@ -11,7 +11,6 @@ from twinspark.expressions import failure, row_as_origin, sentence
 from twinspark.pipeline import Sink, Source, Transform
 from twinspark.run.batch import open_source
 from twinspark.run.counts import Counts
-from twinspark.run.plan import union
 from twinspark.run.rejects import first_rejects
 from twinspark.run.result import Result, collect
 from twinspark.session import check_session, get_spark
@@ -105,5 +104,5 @@ def try_steps(steps: Sequence[Transform], frame: DataFrame) -> Result:
         result = flow.frame.drop(*hidden(flow.frame))
         rows = collect(result)
         counts = Counts(*ledger.tally(ledger.batch_readings()))
-        rejects = first_rejects(union(ledger.rejects), "the frame") if counts.rejected else []
+        rejects = first_rejects(ledger.rejects, "the frame") if counts.rejected else []
     return Result(result.columns, counts, len(rows), result, rows, rejects)

@@ -9,6 +9,7 @@ from twinspark.clients.kafka import Kafka
 from twinspark.errors import PipelineError
 from twinspark.expressions import columns
 from twinspark.pipeline import Pipeline, Source, Topic, is_same_place
+from twinspark.run.combining import combining
 from twinspark.run.counts import Counts
 from twinspark.run.plan import Plan, Reader, make_plan, rules_for
 from twinspark.run.pushdown import aggregate_on_server
@@ -59,7 +60,9 @@ def run_batch(
     with explained():
         truncated = reader.truncated if isinstance(reader, TopicReader) else {}
         rules = replace(rules_for(pipeline, sinks, pipeline.live is not None), truncated_partitions=tuple(truncated))
-        plan = make_plan(pipeline, source, reader, reader.batch(spark), rules, sinks)
+        merged = combining(reader, pipeline.steps, is_stream=False) if isinstance(reader, TopicReader) else None
+        records = reader.batch(spark, combining=merged) if isinstance(reader, TopicReader) else reader.batch(spark)
+        plan = make_plan(pipeline, source, reader, records, rules, sinks)
         if isinstance(reader, TopicReader):
             plan.check_beginning(reader, truncated, may_write_partial=allow_partial or not sinks)
         result = Result(plan.columns, Counts(), planned=plan.check_sinks(sinks, evolve_schema))
@@ -78,7 +81,8 @@ def run_batch(
         result.counts = Counts(on_server.records) if on_server else Counts(*plan.ledger.tally(readings))
         if result.counts.rejected:
             writer = _rejects_writer(pipeline, source, reader, settings) if sinks else None
-            keep_rejects(plan.rejects, str(source), writer, result)
+            one_by_one = make_plan(pipeline, source, reader, reader.batch(spark), rules, sinks) if merged else plan
+            keep_rejects(one_by_one.ledger.rejects, str(source), writer, result)
             refuse_too_many_rejects(result.counts, result, limit)
         if sinks:
             is_twin = is_same_place(source, pipeline.live or source)

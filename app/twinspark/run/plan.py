@@ -1,6 +1,5 @@
 """A pipeline's steps over one source: the same plan for a batch, a stream and `verify`."""
 
-import functools
 import logging
 from dataclasses import dataclass
 
@@ -55,10 +54,6 @@ class Plan:
         is_sure = self.shape.is_key_unique if self.is_grouped else self.default_key and self.ledger.rows_are_records
         return self.default_key if is_sure else None
 
-    @property
-    def rejects(self) -> DataFrame:
-        return union(self.ledger.rejects)
-
     def span(self) -> Column | None:
         """The window on which each row's values depend. A user's function drops the hidden column that says so."""
         if SPAN in self.frame.columns:
@@ -83,10 +78,6 @@ class Plan:
         schema = StructType([self.frame.schema[name] for name in self.columns])
         output = Output(schema, self.default_key, is_total or self.frame.isStreaming, is_total, evolve_schema)
         return sinks.check(output, self.is_grouped)
-
-
-def union(frames: list[DataFrame]) -> DataFrame:
-    return functools.reduce(lambda left, right: left.unionByName(right), frames)
 
 
 def rules_for(pipeline: Pipeline, sinks: Sinks, rejects_future: bool) -> Rules:

@@ -14,6 +14,7 @@ from twinspark.errors import PipelineError
 from twinspark.expressions import columns
 from twinspark.pipeline import Pipeline, Topic
 from twinspark.run.checkpoint import Checkpoint
+from twinspark.run.combining import combining
 from twinspark.run.counts import Counts
 from twinspark.run.micro_batches import MicroBatches
 from twinspark.run.plan import Plan, make_plan, rules_for
@@ -120,7 +121,8 @@ class Stream:
         def plan() -> Plan:
             # No cap on a micro-batch: under one watermark, a cap would make a partition that lags behind look late.
             start = self.checkpoint.end_of(-1, self._manifest)
-            records = reader.stream(self._spark, start, failOnDataLoss=str(not skip_lost).lower())
+            merged = combining(reader, self.pipeline.steps, is_stream=True)
+            records = reader.stream(self._spark, start, merged, failOnDataLoss=str(not skip_lost).lower())
             return make_plan(self.pipeline, reader.topic, reader, records, self._rules, self._sinks)
 
         # State has the types of the schema that it was built from, so newer records are resolved to that one.
@@ -176,7 +178,7 @@ class Stream:
         replay = make_plan(
             self.pipeline, reader.topic, reader, reader.batch(self._spark, start, end), rules, self._sinks
         )
-        keep_rejects(replay.rejects, str(reader.topic), self._rejects, self._result)
+        keep_rejects(replay.ledger.rejects, str(reader.topic), self._rejects, self._result)
         if is_first and self._result.rejects:
             log.warning("rejected %s, such as %s", plural(count, "record"), self._result.rejects[0])
 

@@ -14,12 +14,13 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, StructField
 
 from twinspark.errors import PipelineError
-from twinspark.expressions import column, columns, to_json
+from twinspark.expressions import column, columns, to_json, union
 from twinspark.pipeline import CassandraTable, Pipeline, Topic
+from twinspark.run.combining import combining
 from twinspark.run.counts import Counts
 from twinspark.run.html import table_html
 from twinspark.run.micro_batches import MicroBatches
-from twinspark.run.plan import Plan, make_plan, rules_for, union
+from twinspark.run.plan import Plan, make_plan, rules_for
 from twinspark.run.result import SHOWN_ROWS, collect
 from twinspark.run.stream import live_topic
 from twinspark.session import check_session, get_spark
@@ -84,7 +85,14 @@ def verify(
         sink_keys=frozenset(name.lower() for sink in tables for name in sink.key),
     )
     with explained(), _scratch(checkpoint) as folder:
-        batch_plan = make_plan(pipeline, topic, reader, reader.batch(spark), rules, no_sinks)
+        batch_plan = make_plan(
+            pipeline,
+            topic,
+            reader,
+            reader.batch(spark, combining=combining(reader, pipeline.steps, is_stream=False)),
+            rules,
+            no_sinks,
+        )
         batch = batch_plan.rows.localCheckpoint()
         readings = batch_plan.ledger.batch_readings()
         if not real_lateness:

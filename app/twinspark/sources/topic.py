@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -29,6 +30,17 @@ _READER_OPTIONS = {
     "fetchOffset.numRetries": "1",
     "includeHeaders": "true",  # a header may hold the schema id
 }
+
+
+@dataclass(frozen=True)
+class Combining:
+    """Has the decoder read only `fields`, and merge the rows that differ in nothing but `summed`. They lose ORIGIN."""
+
+    fields: list[str]
+    summed: list[str]
+
+    def spark_options(self) -> dict[str, str]:
+        return {"combine.fields": json.dumps(self.fields), "combine.summed": json.dumps(self.summed)}
 
 
 class TopicReader:
@@ -66,7 +78,13 @@ class TopicReader:
             partition: first for partition, first in self.offsets.first.items() if 0 < first == self.start[partition]
         }
 
-    def batch(self, spark: SparkSession, start: Offsets | None = None, end: Offsets | None = None) -> Records:
+    def batch(
+        self,
+        spark: SparkSession,
+        start: Offsets | None = None,
+        end: Offsets | None = None,
+        combining: Combining | None = None,
+    ) -> Records:
         start, end = start or self.start, end or self.offsets.end
         options = {"startingOffsets": self.offsets_json(start), "endingOffsets": self.offsets_json(end)}
         options["assign"] = json.dumps({self.topic.name: list(start)})
@@ -74,13 +92,16 @@ class TopicReader:
         tasks = min(int(str(spark.conf.get("spark.sql.shuffle.partitions"))), records // _RECORDS_WORTH_A_TASK)
         if tasks > sum(end[partition] > start[partition] for partition in start):
             options["minPartitions"] = str(tasks)
-        return self._records(spark, options, is_stream=False)
+        return self._records(spark, options | (combining.spark_options() if combining else {}), is_stream=False)
 
     def growing(self, spark: SparkSession) -> Records:
         """A batch that reads to the end of the topic each time it is run."""
         return self._records(spark, {"subscribe": self.topic.name}, is_stream=False)
 
-    def stream(self, spark: SparkSession, start: Offsets, **options: str) -> Records:
+    def stream(
+        self, spark: SparkSession, start: Offsets, combining: Combining | None = None, **options: str
+    ) -> Records:
+        options |= combining.spark_options() if combining else {}
         options |= {"subscribe": self.topic.name, "startingOffsets": self.offsets_json(start)}
         return self._records(spark, options, is_stream=True)
 

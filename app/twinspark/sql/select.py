@@ -33,7 +33,7 @@ class Scan:
         flow = Flow.of(self.records, Rules(), ledger)
         flow.settle()
         flow.frame.count()
-        return Counts(*ledger.tally(ledger.batch_readings())), ledger.rejects[0]
+        return Counts(*ledger.tally(ledger.batch_readings())), ledger.rejects
 
 
 class Selection:

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, NumericType, StringType
 
 from twinspark.errors import UsageError
-from twinspark.expressions import column, columns, sentence
+from twinspark.expressions import column, columns, record_count, sentence
 from twinspark.steps.fields import Field
 from twinspark.steps.flow import Flow, Shape
 from twinspark.steps.step import Names, as_list, step
@@ -95,7 +95,7 @@ def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
 def _result(flow: Flow, measure: Measure) -> Column:
     field = measure.field
     if field is None:
-        return F.count(F.lit(1))
+        return record_count(flow.frame)
     value = field.value
     if measure.function in ("sum", "avg"):
         if isinstance(field.type, StringType | DoubleType | FloatType):

@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
+from twinspark.expressions import record_count, union
 from twinspark.tracking import FATE, ORIGIN, REASON, Outcome
 
 Readings = Mapping[str, Mapping[str, Any]]
@@ -23,7 +24,7 @@ class _Counter:
 
 class Ledger:
     def __init__(self) -> None:
-        self.rejects: list[DataFrame] = []
+        self._rejecting: list[tuple[DataFrame, list[int]]] = []
         self.deduplications: list[str] = []  # the steps, in order
         self.rows_are_records = True  # false once a step has made several rows of one
         self._outcomes: list[Outcome] = []
@@ -45,9 +46,9 @@ class Ledger:
         if self._counters and not (self._unsettled or self._unmarked_loss or also_measure):
             return frame
         fates, self._unsettled = self._unsettled, []
-        self._keep_rejects(frame, [fate for fate in fates if self._outcomes[fate].count == "rejected"])
-        measures = {"rows": F.count(F.lit(1))} | {
-            f"fate{fate}": F.count(F.when(F.col(FATE) == fate, 1)) for fate in fates
+        self._rejecting.append((frame, [fate for fate in fates if self._outcomes[fate].count == "rejected"]))
+        measures = {"rows": record_count(frame)} | {
+            f"fate{fate}": record_count(frame, F.col(FATE) == fate) for fate in fates
         }
         name = f"twinspark{len(self._counters)}"
         observation = None if frame.isStreaming else Observation()
@@ -57,11 +58,15 @@ class Ledger:
         frame = frame.observe(observation or name, *named)
         return (frame.where(F.col(FATE).isNull()) if fates else frame).drop(FATE, REASON)
 
-    def _keep_rejects(self, frame: DataFrame, fates: list[int]) -> None:
-        if fates:
-            steps = F.coalesce(*(F.when(F.col(FATE) == fate, self._outcomes[fate].step) for fate in fates))
-            rejected = frame.where(F.col(FATE).isin(*fates))
-            self.rejects.append(rejected.select(f"{ORIGIN}.*", steps.alias("step"), F.col(REASON).alias("reason")))
+    @property
+    def rejects(self) -> DataFrame:
+        """Each rejected record's ORIGIN, step and reason. Evaluating it reads the source again."""
+        return union([self._rejects_in(frame, fates) for frame, fates in self._rejecting if fates])
+
+    def _rejects_in(self, frame: DataFrame, fates: list[int]) -> DataFrame:
+        step = F.coalesce(*(F.when(F.col(FATE) == fate, self._outcomes[fate].step) for fate in fates))
+        rejected = frame.where(F.col(FATE).isin(*fates))
+        return rejected.select(f"{ORIGIN}.*", step.alias("step"), F.col(REASON).alias("reason"))
 
     @property
     def counter_names(self) -> list[str]:

@@ -17,12 +17,18 @@ public final class Schemas {
     private static final int MAX_PRECISION = 38;
     private static final int SCALE_OF_WIDER_DECIMALS = 18;
 
+    private static final ObjectMapper JSON = new ObjectMapper();
+
     private Schemas() {}
 
     /** Parses a JSON list of schema texts, of which the last may refer to the others. */
     public static Schema parseList(String json) {
+        return parse(strings(json));
+    }
+
+    public static List<String> strings(String json) {
         try {
-            return parse(List.of(new ObjectMapper().readValue(json, String[].class)));
+            return List.of(JSON.readValue(json, String[].class));
         } catch (JsonProcessingException malformed) {
             throw new IllegalArgumentException(malformed);
         }

@@ -18,10 +18,11 @@ import twinspark.codec.RowShape;
 import twinspark.codec.Schemas;
 
 /** How a topic is decoded, and the columns that result. The names and numbers are those of tracking.py. */
-record Decoding(String topic, String format, String valueSchema, String unionBranch, String keySchema, Registry registry)
-        implements Serializable {
+record Decoding(String topic, String format, String valueSchema, String unionBranch, String keySchema, Registry registry,
+        List<String> combined, List<String> summed) implements Serializable {
     static final String FATE = "__fate";
     static final String REASON = "__reason";
+    static final String WEIGHT = "__weight";
     static final String KEY = "__key";
     static final String ORIGIN = "__origin";
     static final StructType ORIGIN_TYPE = new StructType()
@@ -37,12 +38,18 @@ record Decoding(String topic, String format, String valueSchema, String unionBra
     static Decoding of(CaseInsensitiveStringMap options) {
         Registry registry = new Registry(options.get("registry.url"), options.get("registry.secret"), options.get("registry.ca"));
         return new Decoding(options.get("topic.name"), options.get("value.format"), options.get("value.schema"),
-                options.get("value.branch"), options.get("key.schema"), registry);
+                options.get("value.branch"), options.get("key.schema"), registry,
+                names(options.get("combine.fields")), names(options.get("combine.summed")));
+    }
+
+    private static List<String> names(String json) {
+        return json == null ? null : Schemas.strings(json);
     }
 
     StructType columns() {
         try {
             StructType columns = RowShape.columns(value()).add(FATE, DataTypes.IntegerType).add(REASON, DataTypes.StringType);
+            columns = combined == null ? columns : columns.add(WEIGHT, DataTypes.LongType);
             return keySchema == null ? columns : columns.add(KEY, RowShape.columns(Schemas.parseList(keySchema)));
         } catch (BadRecord | AvroRuntimeException unusable) {
             throw new Failure("SchemaError", "cannot read topic \"" + topic + "\": " + unusable.getMessage() + ".");

@@ -9,6 +9,7 @@ import org.apache.spark.sql.connector.metric.CustomTaskMetric;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
+import org.apache.spark.sql.types.StructType;
 import org.apache.spark.unsafe.types.UTF8String;
 import twinspark.codec.BadRecord;
 import twinspark.codec.RowDecoder;
@@ -22,13 +23,22 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private static final int OFFSET = 4;
     private static final int TIMESTAMP = 5;
     private static final int HEADERS = 7;
+    private static final String UNUSED = "__unused";
     private static final UTF8String KEY_SCHEMA_HEADER = UTF8String.fromString("__key_schema_id");
     private static final UTF8String VALUE_SCHEMA_HEADER = UTF8String.fromString("__value_schema_id");
 
-    record Factory(PartitionReaderFactory records, Decoding decoding, String[] columns) implements PartitionReaderFactory {
+    record Factory(PartitionReaderFactory records, Decoding decoding, StructType columns) implements PartitionReaderFactory {
         @Override
         public PartitionReader<InternalRow> createReader(InputPartition partition) {
-            return new DecodingReader(records.createReader(partition), decoding, List.of(columns));
+            List<String> names = List.of(columns.fieldNames());
+            if (decoding.combined() == null) {
+                return new DecodingReader(records.createReader(partition), decoding, names);
+            }
+            // A stream is not pruned, and any further column would keep its rows from being merged.
+            List<String> kept = names.stream()
+                    .map(name -> name.equals(Decoding.FATE) || decoding.combined().contains(name) ? name : UNUSED)
+                    .toList();
+            return new CombiningReader(new DecodingReader(records.createReader(partition), decoding, kept), columns, decoding.summed());
         }
     }
 
@@ -41,6 +51,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private final int reasonSlot;
     private final int keySlot;
     private final int originSlot;
+    private int lastSize;
 
     private DecodingReader(PartitionReader<InternalRow> records, Decoding decoding, List<String> columns) {
         this.records = records;
@@ -59,9 +70,10 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     }
 
     @Override
-    public InternalRow get() {
+    public GenericInternalRow get() {
         InternalRow record = records.get();
         byte[] value = bytes(record, VALUE);
+        lastSize = value == null ? 0 : value.length;
         GenericInternalRow row;
         try {
             row = value == null ? dropped(Decoding.TOMBSTONE) : values.decode(value, header(record, VALUE_SCHEMA_HEADER));
@@ -79,6 +91,10 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         return row;
     }
 
+    int lastSize() {
+        return lastSize;
+    }
+
     private InternalRow decodeKey(InternalRow record) {
         try {
             return keys.decode(record.getBinary(KEY), header(record, KEY_SCHEMA_HEADER));
@@ -93,7 +109,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         return row;
     }
 
-    private static void set(GenericInternalRow row, int slot, Object value) {
+    static void set(GenericInternalRow row, int slot, Object value) {
         if (slot >= 0) {
             row.update(slot, value);
         }

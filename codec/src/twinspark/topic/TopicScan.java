@@ -43,7 +43,7 @@ final class TopicScan implements Scan {
     }
 
     private PartitionReaderFactory decoded(PartitionReaderFactory records) {
-        return new DecodingReader.Factory(records, decoding, used.fieldNames());
+        return new DecodingReader.Factory(records, decoding, used);
     }
 
     @Override
