@@ -52,7 +52,8 @@ def test_a_named_connection_takes_secrets_from_the_environment(config, monkeypat
     connection = Settings(config=file).connection(JdbcConnection, "warehouse")
 
     assert (connection.plain_password, connection.properties) == ("hunter-two", {"ssl.password": "hunter-three"})
-    assert "hunter" not in repr(connection) + mask("hunter-two, hunter-three, https://ada:hunter4@host")
+    assert "hunter" not in repr(connection) + mask("hunter-two, hunter-three, https://ada:a/hunter4@host")
+    assert "hunter" not in mask("jdbc:oracle:thin:ada/hunter5@host jdbc:x://h;password={a;hunter6}")
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,17 @@ def test_two_different_rows_with_one_key_are_an_error_that_shows_it(servers, nam
         api.run_stream(pipeline, once=True)
 
 
+def test_what_postgres_would_refuse_merge_or_round_is_caught_first(servers, spark, name):
+    pay(servers, name, ("a\0", "1.00"), ("EUR", "2.00"))
+    archived = api.run_batch(api.Pipeline(name, live=api.Topic(name), sinks=[api.JdbcTable(name)], max_rejects=1))
+    assert archived.row_count == 1 and "NUL" in archived.rejects[0].reason
+
+    servers.sql(f"CREATE DOMAIN {name}_eur numeric(9,2); CREATE TABLE {name}_t (k char(3) PRIMARY KEY, v {name}_eur)")
+    for row in ("'EUR ' AS k, 1.00 AS v", "'EUR' AS k, 1.005 AS v"):
+        with pytest.raises(DataError):
+            api.write(spark.sql(f"SELECT {row}"), f"jdbc:{name}_t")
+
+
 def test_a_total_with_no_grouping_gets_one_row(servers, name):
     pay(servers, name, ("EUR", "1.00"), ("USD", "2.00"))
 

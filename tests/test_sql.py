@@ -73,6 +73,12 @@ def test_only_the_fields_used_are_decoded_and_a_limit_stops_early(servers, spark
     assert twinspark_json("sql", f"SELECT amount FROM {name} LIMIT 1") == {"rows": [{"amount": "1.00"}]}
 
 
+def test_a_topics_own_field_named_like_a_place_does_not_narrow(servers, name):
+    servers.produce(name, record("copy", _offset="long"), [{"_offset": 100}])
+
+    assert rows(f"SELECT _offset FROM {name} WHERE _offset >= 100") == [(100,)]
+
+
 def test_show_tables_describe_and_undecoded_values(servers, name):
     pay(servers, name, ("EUR", "1"))
     servers.produce_bytes(f"{name}_text", [b"hello"], key=(-2).to_bytes(4, signed=True))
@@ -114,7 +120,7 @@ def test_to_is_keyed_by_the_grouping_and_obeys_the_limit_on_rejects(servers, nam
     pay(servers, name, ("EUR", "1"), ("EUR", "2"))
     command = [
         "sql",
-        f"SELECT currency, sum(amount) AS sum_amount FROM {name} GROUP BY currency",
+        f"SELECT currency, try_sum(amount) AS sum_amount FROM {name} GROUP BY CURRENCY",
         "--to",
         f"jdbc:{name}",
         "--to",

@@ -105,6 +105,12 @@ def test_a_mean_is_per_key_and_never_includes_the_sentinel(run):
     assert result.counts.as_dict() == counts(6, 5, filtered=1)
 
 
+def test_amounts_in_text_are_compared_as_the_numbers_they_are_summed_as(run):
+    result = run([steps.aggregate(sum="amount", max="amount")], "amount", "'9.99'", "'100.00'")
+
+    assert list(result.tuples()) == [(Decimal("109.99"), 100)]
+
+
 def test_a_window_past_the_limit_is_refused(spark):
     frame = spark.range(fill.MAX_ROWS_IN_WINDOW + 1).withColumn("at", F.lit("2025-01-01"))
 

@@ -1,5 +1,6 @@
 """What users have stored depends on these values. A change here needs a new format version and a migration."""
 
+import functools
 import hashlib
 import runpy
 from dataclasses import replace
@@ -15,6 +16,12 @@ from twinspark.sinks.rank import Tier, batch_rank
 pytestmark = pytest.mark.quick
 
 
+def fingerprint_of(folder, source):
+    path = folder / f"job{len(list(folder.iterdir()))}.py"
+    path.write_text(source)
+    return fingerprint([runpy.run_path(str(path))["step"]])
+
+
 def test_ranks():
     ranks = [batch_rank(utc("2026-01-01"), tier) for tier in (Tier.FINAL, Tier.GROWING, Tier.PARTIAL)]
 
@@ -28,17 +35,22 @@ def test_a_steps_fingerprint():
 
 
 def test_a_functions_fingerprint_follows_its_logic_and_not_its_wording(tmp_path):
-    def of(source):
-        path = tmp_path / f"job{len(list(tmp_path.iterdir()))}.py"
-        path.write_text(source)
-        return fingerprint([runpy.run_path(str(path))["step"]])
-
+    of = functools.partial(fingerprint_of, tmp_path)
     source = (
         "RATE = 10\ndef scaled(x):\n    return x * RATE\ndef step(frame):\n    return frame.select(scaled(frame.a))\n"
     )
 
     assert of(source) == of("\n\n" + source.replace("(frame):", '(frame):  # why\n    """Says what."""'))
     assert of(source) != of(source.replace("10", "100")) != of(source.replace("x * RATE", "x + RATE")) != of(source)
+
+
+@pytest.mark.parametrize("holder", ["class RATES:\n    eur = 10", "class R:\n    pass\nRATES = R()\nRATES.eur = 10"])
+def test_a_fingerprint_follows_the_attributes_that_a_function_uses(tmp_path, holder):
+    source = f"{holder}\ndef step(frame):\n    return frame.select(frame.a * RATES.eur)\n"
+
+    of = functools.partial(fingerprint_of, tmp_path)
+
+    assert of(source) == of(source) != of(source.replace("10", "100"))
 
 
 def test_a_spark_upgrade_is_no_change_but_another_cluster_is():

@@ -198,11 +198,25 @@ def test_a_checkpoint_refuses_other_logic_other_data_and_a_second_stream(servers
     run_stream(tenfold, once=True, rebuild=True)
     assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 10}
 
+    servers.sql(f"DROP TABLE {name}")
+    with pytest.raises(CheckpointError, match="tables"):
+        Stream(tenfold)
+    run_stream(tenfold, once=True, rebuild=True)
+
     servers.admin.delete_topics([name])[name].result()
     eventually(lambda: name not in servers.topics())
     pay(servers, name, ("EUR", "2.00"), ("EUR", "2.00"))
     with pytest.raises(CheckpointError, match="created again"):
         Stream(tenfold)
+
+
+def test_a_folder_that_is_no_checkpoint_is_never_emptied(servers, name, tmp_path):
+    pay(servers, name)
+    (tmp_path / "spark").mkdir()
+
+    with pytest.raises(CheckpointError, match="no checkpoint"):
+        Stream(into_table(name, SUM), checkpoint=tmp_path.as_uri(), rebuild=True)
+    assert (tmp_path / "spark").exists()
 
 
 def test_records_deleted_past_the_checkpoint_are_named(servers, name):

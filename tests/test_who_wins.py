@@ -109,6 +109,25 @@ def test_a_growing_total_is_never_frozen(tables, total):
     assert tables.values("sum_amount") == [105]
 
 
+def test_a_time_in_the_future_does_not_close_an_ad_hoc_batchs_open_window(tables):
+    tables.pay(("EUR", "100"), ("EUR", "1", "2099-01-01"))
+    run_batch(replace(tables.pipeline(DAILY), history=Topic(tables.name), live=None))
+    tables.pay(("EUR", "5"))
+    stream_once(tables.pipeline(DAILY))
+
+    assert tables.values("sum_amount") == [1, 105]
+
+
+def test_a_late_record_does_not_make_a_window_that_retention_cut_look_whole(tables):
+    times = ["2025-01-10 09:00", "2025-01-10 15:00", "2025-01-09 23:00", "2025-01-20 00:00"]
+    pay(tables.servers, tables.name, *(("EUR", "1", at) for at in times), partition=0)
+    stream_once(tables.pipeline(DAILY))
+    tables.servers.delete_records(tables.name, before=1)
+    run_batch(tables.pipeline(DAILY))
+
+    assert tables.values("sum_amount") == [1, 1, 2]
+
+
 def test_a_slow_batch_does_not_undo_a_later_payment(tables):
     tables.pay(("EUR", "100"))
     overtaken = []

@@ -1,9 +1,11 @@
 """Small Spark expressions that sources, steps and sinks share."""
 
 import functools
+import io
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 from pyspark.sql import Column, DataFrame, is_remote
 from pyspark.sql import functions as F
@@ -72,6 +74,14 @@ def temporary_views(frames: Sequence[DataFrame]) -> Iterator[list[str]]:
 
 def union(frames: Sequence[DataFrame]) -> DataFrame:
     return functools.reduce(lambda left, right: left.unionByName(right), frames)
+
+
+def plan_operators(frame: DataFrame) -> list[str]:
+    """The names of the operators in a frame's plan, from the last applied to the first."""
+    with redirect_stdout(io.StringIO()) as plan:
+        frame.explain(extended=True)
+    analyzed = plan.getvalue().partition("== Analyzed Logical Plan ==")[2].partition("== Optimized")[0]
+    return re.findall(r"^[ :+-]*([A-Z]\w+)", "\n".join(analyzed.splitlines()[2:]), re.MULTILINE)
 
 
 def record_count(frame: DataFrame, where: Column | None = None) -> Column:

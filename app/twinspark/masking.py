@@ -3,8 +3,11 @@
 import re
 from urllib.parse import unquote
 
-SECRET_NAME = re.compile(r"password|secret|token|jaas|user\.info|key\.pem", re.IGNORECASE)
-_IN_URL = re.compile(r"(://[^/@:\s]*:)([^/\s]+)(?=@)|((?:password|pwd|secret|token)=)([^&;\s]+)", re.IGNORECASE)
+SECRET_NAME = re.compile(r"password|secret|token|jaas|user\.info|key\.pem|access\.?key|account\.key", re.IGNORECASE)
+_IN_URL = re.compile(
+    r"(://[^/@:\s]*:(?!\d+/)|jdbc:oracle:\w+:\w+/)(\S+)(?=@)|((?:password|pwd|secret|token)=)(\{.*?}|[^&;\s]+)",
+    re.IGNORECASE,
+)
 _known: set[str] = set()
 
 

@@ -14,9 +14,11 @@ from pyspark.sql import SparkSession
 from twinspark.errors import SetupError
 from twinspark.launch import JAR, is_local_master, jars, launch_settings, local_defaults, tuned_defaults
 from twinspark.logs import log_file
+from twinspark.masking import SECRET_NAME
 from twinspark.settings import Settings
 
 SPARK_VERSION = "4.3"
+_EXCLUDED_RULES = "spark.sql.adaptive.optimizer.excludedRules"
 _UTC_NAMES = ("UTC", "Etc/UTC", "Z", "GMT", "+00:00")
 
 
@@ -30,6 +32,9 @@ def get_spark(settings: Settings | None = None, conf: Mapping[str, str] | None =
     chosen = launch_settings(settings, conf or {})
     try:
         with _output_in_log():
+            # The settings that the JVM starts with are its arguments, which show in the process list.
+            public = [(name, value) for name, value in chosen.items() if not SECRET_NAME.search(name)]
+            pyspark.SparkContext._ensure_initialized(conf=pyspark.SparkConf().setAll(public))
             return check_session(_start(chosen))
     except (PySparkException, OSError) as error:
         raise SetupError("Spark did not start. Check Java, and your Spark settings.") from error
@@ -70,6 +75,10 @@ def check_session(spark: SparkSession) -> SparkSession:
         )
     if not spark.version.startswith(f"{SPARK_VERSION}."):
         raise SetupError(f"twinspark needs Spark {SPARK_VERSION} (Scala 2.13), and this is Spark {spark.version}.")
+    # Without this setting, a run whose every record is rejected would count none.
+    excluded, needed = spark.conf.get(_EXCLUDED_RULES, None), tuned_defaults()[_EXCLUDED_RULES]
+    if needed not in (excluded or ""):
+        spark.conf.set(_EXCLUDED_RULES, ",".join(filter(None, [excluded, needed])))
     return spark
 
 

@@ -176,6 +176,8 @@ class Settings:
     def spark_settings(self) -> dict[str, str]:
         """The user's own: the file's [spark] section, and `conf` over it."""
         own = as_text(_resolve_references(_flatten(self._file().get("spark", {})))) | dict(self.conf)
+        for name in filter(SECRET_NAME.search, own):
+            remember(own[name])
         if prefixes := [prefix for database in self.own_databases() for prefix in database.backtick_prefixes]:
             own.setdefault("spark.twinspark.backtickPrefixes", ",".join(prefixes))
         return own

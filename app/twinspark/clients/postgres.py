@@ -22,7 +22,7 @@ _NAME_PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|[^.]+'
 @dataclass(frozen=True)
 class TableColumn:
     name: str
-    type: str  # as PostgreSQL spells it, such as "numeric(10,2)"
+    type: str  # as PostgreSQL spells it, such as "numeric(10,2)"; for a domain, its base type
     required: bool  # NOT NULL, with no default
 
 
@@ -88,8 +88,12 @@ class Postgres:
         """A table's or view's columns, or None if there is no such table."""
         with self.transaction() as cursor:
             cursor.execute(
-                """SELECT attname, format_type(atttypid, atttypmod), attnotnull AND NOT atthasdef AND attidentity = ''
-                   FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped
+                """SELECT attname,
+                          CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
+                                       ELSE format_type(atttypid, atttypmod) END,
+                          attnotnull AND NOT atthasdef AND attidentity = ''
+                   FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+                   WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped
                    ORDER BY attnum""",
                 [quote_table(table)],
             )

@@ -10,7 +10,7 @@ from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.error import SchemaRegistryError
@@ -48,12 +48,13 @@ def avro_name(text: str) -> str:
 class Registry:
     def __init__(self, connection: RegistryConnection) -> None:
         self.connection = connection
-        parts = urlsplit(connection.address)
-        self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+        scheme, _, rest = connection.address.partition("://")
+        login, _, place = rest.rpartition("@")  # not by urlsplit, since an API secret may hold a slash
+        user, _, password = map(unquote, login.partition(":"))
+        self.url = f"{scheme}://{place}".rstrip("/")
         self._user_info = str(connection.properties.get("basic.auth.user.info", ""))
-        if connection.user or parts.username:
-            password = connection.plain_password or unquote(parts.password or "")
-            self._user_info = f"{connection.user or unquote(parts.username or '')}:{password}"
+        if connection.user or user:
+            self._user_info = f"{connection.user or user}:{connection.plain_password or password}"
         self._ca_file = connection.ca_file or connection.properties.get("ssl.ca.location")
 
     def spark_options(self) -> dict[str, str]:

@@ -86,9 +86,7 @@ def run_batch(
             refuse_too_many_rejects(result.counts, result, limit)
         if sinks:
             is_twin = is_same_place(source, pipeline.live or source)
-            rank = rank_rows(
-                plan, reader, None if span is None else frame[SPAN], readings, rules.lateness if is_twin else None
-            )
+            rank = rank_rows(plan, reader, None if span is None else frame[SPAN], readings, rules.lateness, is_twin)
             ranked = frame.withColumn(RANK, rank)
             sinks.validate(ranked, plan.unique_by)
             sinks.create()

@@ -1,6 +1,6 @@
 """A stream's checkpoint: Spark's own files, and a manifest of what they are good for.
 
-Format 1: `manifest.json`, and Spark's files under `spark/`. A checkpoint may be on any Hadoop file system, which only
+Format 1: `twinspark.json`, and Spark's files under `spark/`. A checkpoint may be on any Hadoop file system, which only
 the JVM can reach. Using it directly is no loss, as streams never run through Spark Connect.
 """
 
@@ -91,10 +91,10 @@ class Checkpoint:
             stream.close()
 
     def manifest(self) -> Manifest | None:
-        if not self._files.exists(self._path("manifest.json")):
+        if not self._files.exists(self._path("twinspark.json")):
             return None
         try:
-            fields = json.loads(self._read("manifest.json"))
+            fields = json.loads(self._read("twinspark.json"))
             if fields["version"] > FORMAT_VERSION:
                 raise CheckpointError(f"the checkpoint {self} was written by a newer twinspark. Upgrade.")
             return Manifest(**fields)
@@ -105,14 +105,17 @@ class Checkpoint:
 
     def start_afresh(self, manifest: Manifest) -> None:
         """Ordered so that a crash at any point leaves a checkpoint that is either the old one or new."""
-        self._files.delete(self._path("manifest.json"), False)
-        self._files.delete(self._path("spark"), True)
-        stream = self._files.create(self._path("manifest.partial"), True)
+        is_ours = any(self._files.exists(self._path(name)) for name in ("twinspark.json", "twinspark.partial"))
+        if self._files.exists(self._path("spark")) and not is_ours:
+            raise CheckpointError(f"{self} has a folder `spark` that is no checkpoint.\nName another --checkpoint.")
+        stream = self._files.create(self._path("twinspark.partial"), True)
         try:
             stream.write(json.dumps(asdict(manifest), indent=2).encode())
         finally:
             stream.close()
-        self._files.rename(self._path("manifest.partial"), self._path("manifest.json"))
+        self._files.delete(self._path("twinspark.json"), False)
+        self._files.delete(self._path("spark"), True)
+        self._files.rename(self._path("twinspark.partial"), self._path("twinspark.json"))
 
     def next_offsets(self, manifest: Manifest) -> Offsets:
         """Where the stream goes on."""

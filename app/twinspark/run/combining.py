@@ -1,6 +1,5 @@
 """Decides whether the decoder may add up amounts itself, before the steps, with no change to any result or count."""
 
-import json
 from collections.abc import Sequence
 
 from twinspark.pipeline import Transform
@@ -37,8 +36,7 @@ def combining(reader: TopicReader, steps: Sequence[Transform], is_stream: bool) 
 def _if_decimals(
     reader: TopicReader, summed: list[str], by_value: list[str], by_presence: list[str]
 ) -> Combining | None:
-    schema = json.loads(reader.layout.schema[-1])
-    types = {field["name"]: field["type"] for field in schema.get("fields", [])} if isinstance(schema, dict) else {}
+    types = reader.layout.fields
     used = {*summed, *by_value, *by_presence}
     is_plain = used <= types.keys() and len(set(map(str.lower, types))) == len(types) and ":" not in "".join(types)
     if not is_plain or set(summed) & set(by_value) or not all(_is_decimal(types[name]) for name in summed):

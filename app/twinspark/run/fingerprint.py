@@ -7,12 +7,13 @@ import ast
 import functools
 import hashlib
 import inspect
+import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from pyspark.sql import Column
@@ -32,6 +33,7 @@ class _Describer:
     def __init__(self, with_columns: bool) -> None:
         self._with_columns = with_columns
         self._seen: set[int] = set()
+        self._names = {"__call__"}
 
     def describe(self, value: Any) -> Any:
         match value:
@@ -53,10 +55,21 @@ class _Describer:
             return str(value)
         if inspect.ismethod(value):
             return self.describe([value.__func__, getattr(value.__self__, "__dict__", None)])
-        call = inspect.getattr_static(type(value), "__call__", None)
-        if isinstance(call, FunctionType) and not _is_library(call):
-            return self.describe([call, getattr(value, "__dict__", None)])
-        return type(value).__name__
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        """Of the user's own module, class or instance: the attributes whose names the functions so far have used."""
+        owner = value if inspect.ismodule(value) or inspect.isclass(value) else type(value)
+        file = getattr(inspect.getmodule(owner), "__file__", "") or ""
+        name = owner.__name__ if inspect.ismodule(owner) else owner.__module__
+        is_library = file.startswith(_LIBRARIES) or name.partition(".")[0] in ("twinspark", *sys.stdlib_module_names)
+        if id(value) in self._seen or (is_library and owner is not SimpleNamespace):
+            return type(value).__name__
+        self._seen.add(id(value))
+        if owner is not value:
+            return self.describe([getattr(value, "__dict__", None), owner])
+        members = ((name, getattr(member, "__func__", member)) for name, member in sorted(vars(owner).items()))
+        return self.describe({name: member for name, member in members if name in self._names})
 
     def _function(self, function: FunctionType) -> Any:
         """Its source, and the constants and helper functions that it uses."""
@@ -64,6 +77,7 @@ class _Describer:
         if id(function) in self._seen or not isinstance(function, FunctionType) or _is_library(function):
             return function.__name__
         self._seen.add(id(function))
+        self._names.update(_names(function.__code__))
         used = {
             name: function.__globals__[name]
             for name in sorted(set(_names(function.__code__)))

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
+from twinspark.clients.kafka import Offsets
 from twinspark.errors import PipelineError, TwinsparkError
 from twinspark.run.counts import Counts
 from twinspark.run.plan import Plan
@@ -101,14 +102,19 @@ class MicroBatches:
                 self.batches_with_records += bool(progress.numInputRows)
                 self.counts += count_micro_batch(report, self._plan.ledger, self._plan.shape.step)
 
+    @property
+    def read_to(self) -> Offsets | None:
+        if self.last_report is None:
+            return None
+        [offsets] = self.last_report["sources"][0]["endOffset"].values()
+        return {int(partition): offset for partition, offset in offsets.items()}
+
     def progress(self, reader: TopicReader) -> Progress:
-        report = self.last_report
-        if report is None:
+        if (read_to := self.read_to) is None:
             return Progress(self.counts, 0, None)
-        [read_to] = report["sources"][0]["endOffset"].values()
         try:
             end = reader.kafka.offsets(reader.topic.name).end
-            lag = sum(max(0, offset - read_to.get(str(partition), 0)) for partition, offset in end.items())
+            lag = sum(max(0, offset - read_to.get(partition, 0)) for partition, offset in end.items())
         except TwinsparkError:  # an outage is the query's to survive or report
             lag = None
         now = time.monotonic()

@@ -89,6 +89,7 @@ def rules_for(pipeline: Pipeline, sinks: Sinks, rejects_future: bool) -> Rules:
         max_future=max(lateness, parse_duration("1 minute")) if rejects_future else None,
         has_table=bool(tables),
         millisecond_keys=any(writer.millisecond_keys for writer in sinks.writers),
+        forbids_nul=any(writer.forbids_nul for writer in sinks.writers),
         sink_keys=frozenset(name.lower() for key in tables for name in key),
     )
 
@@ -101,13 +102,13 @@ def make_plan(pipeline: Pipeline, source: Source, reader: Reader, records: Recor
         for steps, label in ((source.steps, "source step"), (pipeline.steps, "step"))
         for _ in apply_steps(flow, steps, label)
     ]
-    flow.step = "sink key"
+    flow.step = "the sinks"
     default_key = flow.shape.key or ()
     if flow.shape.kind == "rows":
         if isinstance(reader, TopicReader) and _keys_by_place(sinks):
             place = {name: value for name, value in reader.metadata(flow.frame).items() if name not in flow.columns}
             flow.frame, default_key = flow.frame.withColumns(place), _PLACE
-        flow.check_sink_keys()
+        flow.check_for_sinks()
     elif flow.shape.key == () and rules.has_table:
         flow.frame, default_key = flow.frame.select(F.lit("all").alias(_WHOLE), "*"), (_WHOLE,)
     flow.settle()

@@ -12,23 +12,26 @@ from twinspark.steps.ledger import Readings
 
 
 def rank_rows(
-    plan: Plan, reader: Reader, span: Column | None, readings: Readings, lateness: timedelta | None
+    plan: Plan, reader: Reader, span: Column | None, readings: Readings, lateness: timedelta, is_live: bool
 ) -> Column:
-    """`lateness` is given where the batch reads the very topic that the stream does."""
+    """`is_live` says that the batch reads the very topic that the stream does."""
     final, growing, partial = (F.lit(batch_rank(reader.cut_at, tier)) for tier in Tier)
     if plan.shape.kind == "totals":
         return growing
-    times = {
-        name: value for reading in readings.values() for name, value in reading.items() if name.startswith("window_")
-    }
-    if span is None or times.get("window_last") is None:
+    if span is None:
         return final
-    start, end, last = F.unix_micros(span["start"]), F.unix_micros(span["end"]), times.pop("window_last")
+    times = {name: value for each in readings.values() for name, value in each.items() if name.startswith("window_")}
+    if (last := times.pop("window_last", None)) is None:
+        return growing
+    topic = reader if isinstance(reader, TopicReader) else None
+    # A topic is cut by arrival, so late records make it seem to begin earlier, and to be whole for longer, than it is.
+    margin = lateness // timedelta(microseconds=1) if topic else 0
+    start, end = F.unix_micros(span["start"]), F.unix_micros(span["end"])
     # Partitions lose their beginnings unevenly, and one with nothing left may have held records of any window.
-    begins_inside = F.lit(True) if None in times.values() else start < max(times.values())
-    if lateness is None or not isinstance(reader, TopicReader) or reader.since or reader.until:
-        return F.when(span.isNull(), final).when(begins_inside | (end > last), partial).otherwise(final)
+    begins_inside = F.lit(True) if None in times.values() else start < max(times.values()) + margin
+    ends_inside = end + margin > last
+    rank = F.when(span.isNull(), final)
+    if not (topic and is_live) or topic.since or topic.until:
+        return rank.when(begins_inside | ends_inside, partial).otherwise(final)
     # The batch has seen all that the stream has, so an open window goes to whichever of them looked last.
-    is_open = end + lateness // timedelta(microseconds=1) > last
-    is_partial = begins_inside if reader.truncated else F.lit(False)
-    return F.when(span.isNull(), final).when(is_partial, partial).when(is_open, growing).otherwise(final)
+    return rank.when(begins_inside & F.lit(bool(topic.truncated)), partial).when(ends_inside, growing).otherwise(final)

@@ -10,6 +10,7 @@ from twinspark.errors import CheckpointError, PartialDataError
 from twinspark.pipeline import Pipeline
 from twinspark.run.checkpoint import Checkpoint, Manifest
 from twinspark.run.fingerprint import fingerprint
+from twinspark.sinks.group import Sinks
 from twinspark.sources.topic import TopicReader
 from twinspark.units import parse_moment
 
@@ -24,12 +25,14 @@ def starting_offsets(reader: TopicReader, start: str | None) -> Offsets:
     return reader.kafka.offsets_at(reader.topic.name, parse_moment(str(start)), reader.offsets.end)
 
 
-def describe(pipeline: Pipeline, reader: TopicReader, start: Offsets) -> Manifest:
+def describe(pipeline: Pipeline, reader: TopicReader, sinks: Sinks, start: Offsets) -> Manifest:
     topic = reader.topic
-    steps = [*topic.steps, *pipeline.steps, [topic.since, topic.until, topic.record]]
+    steps = [*topic.steps, *pipeline.steps, [topic.since, topic.until, topic.record, topic.format]]
     identity = {
         "steps": fingerprint(steps),
         "sinks or their keys": sorted([str(sink), sink.connection or "", *sink.key] for sink in pipeline.sinks),
+        "sinks' servers, tables or topics": sorted(str(writer.identity()) for writer in sinks.writers),
+        "given schema": reader.layout.schema if topic.schema else None,
         "topic": topic.name,
         "Kafka cluster": reader.kafka.cluster_id(),
         "topic id": reader.kafka.topic_id(topic.name),

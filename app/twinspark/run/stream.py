@@ -92,12 +92,14 @@ class Stream:
                 resources.enter_context(self.checkpoint.locked())
             self._spark = check_session(spark) if spark else get_spark(settings)
             self.checkpoint.attach(self._spark)
-            described = describe(pipeline, reader, first_offsets)
+            described = describe(pipeline, reader, sinks, first_offsets)
             stored = None if rebuild else self.checkpoint.manifest()
             self._manifest, self.is_resumed = stored or described, stored is not None
             if stored:
                 refuse_changes(self.checkpoint, stored, described)
                 check_nothing_lost(reader, self.checkpoint.next_offsets(stored), skip_lost)
+            if stored and start:
+                log.warning("the stream goes on from its checkpoint. To start it anew from %s: --rebuild", start)
             self._plan = plan = self._make_plan(skip_lost)
             if not stored:
                 skipped = {partition: offset for partition, offset in first_offsets.items() if offset}
@@ -110,7 +112,7 @@ class Stream:
             self._rejects = RejectsWriter.beside(reader.topic, reader.kafka, pipeline.named_rejects) if sinks else None
             sinks.create()
             if not stored:
-                self.checkpoint.start_afresh(described)
+                self.checkpoint.start_afresh(describe(pipeline, reader, sinks, first_offsets))  # now that they exist
             ranked = plan.rows.withColumn(RANK, stream_rank())
             self._batches = MicroBatches(plan, ranked, self._write, self.checkpoint.spark_folder, once)
             self._resources = resources.pop_all()
@@ -135,6 +137,12 @@ class Stream:
 
     def _check_keys(self) -> None:
         plan = self._plan
+        if plan.shape.kind in ("windows", "totals") and plan.unique_by is None and self._sinks:
+            log.warning(
+                "the grouping of %s is not known, or was changed after it. If the sinks' key does not tell its groups "
+                "apart, their totals overwrite each other. `twinspark verify` shows whether they do.",
+                plan.shape.step,
+            )
         for writer, output in zip(self._sinks.writers, self._sinks.outputs, strict=True):
             lacking = set(plan.default_key) - set(output.key) if plan.is_grouped else set()
             if lacking and (output.key or writer.needs_key):
@@ -183,11 +191,18 @@ class Stream:
             log.warning("rejected %s, such as %s", plural(count, "record"), self._result.rejects[0])
 
     def _remember(self, rows: DataFrame) -> None:
-        if self._watch and len(self._watched) < _MAX_WATCHED_ROWS:
+        if self._watch:
             plan = self._plan
             key = [plan.columns.index(name) for name in plan.default_key] if plan.is_grouped else None
             for row in collect(rows.select(*columns(plan.columns)).limit(_MAX_WATCHED_ROWS)):
                 self._watched[len(self._watched) if key is None else repr([row[index] for index in key])] = row
+            if len(self._watched) >= _MAX_WATCHED_ROWS:
+                self._watch = False
+                self._watched.clear()
+                log.warning(
+                    "there are too many rows to show (%d or more), so none is. Read them from a sink.",
+                    _MAX_WATCHED_ROWS,
+                )
 
     @property
     def result(self) -> Result:

@@ -13,6 +13,7 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, StructField
 
+from twinspark.clients.kafka import Offsets
 from twinspark.errors import PipelineError
 from twinspark.expressions import column, columns, to_json, union
 from twinspark.pipeline import CassandraTable, Pipeline, Topic
@@ -29,7 +30,7 @@ from twinspark.sinks.group import Sinks
 from twinspark.sources.topic import TopicReader
 from twinspark.spark_errors import explained
 from twinspark.steps.ledger import Readings
-from twinspark.tracking import GROUP, ORIGIN
+from twinspark.tracking import GROUP
 
 _NUMBER = "__micro_batch"
 _SIDE = "only_in"
@@ -85,28 +86,24 @@ def verify(
         sink_keys=frozenset(name.lower() for sink in tables for name in sink.key),
     )
     with explained(), _scratch(checkpoint) as folder:
-        batch_plan = make_plan(
-            pipeline,
-            topic,
-            reader,
-            reader.batch(spark, combining=combining(reader, pipeline.steps, is_stream=False)),
-            rules,
-            no_sinks,
-        )
-        batch = batch_plan.rows.localCheckpoint()
-        readings = batch_plan.ledger.batch_readings()
+
+        def as_batch(end: Offsets) -> tuple[DataFrame, Counts, Readings]:
+            start = {partition: reader.start.get(partition, 0) for partition in end}
+            records = reader.batch(spark, start, end, combining(reader, pipeline.steps, is_stream=False))
+            plan = make_plan(pipeline, topic, reader, records, rules, no_sinks)
+            rows, readings = plan.rows.localCheckpoint(), plan.ledger.batch_readings()
+            return rows, Counts(*plan.ledger.tally(readings)), readings
+
+        batch, counts, readings = as_batch(reader.offsets.end)
         if not real_lateness:
             # The cuts are verify's own, and must not be what makes a row late.
             rules = replace(rules, lateness=rules.lateness + _time_span(readings))
 
         end = reader.offsets.end
         per_cut = max(1, math.ceil(sum(end[p] - reader.start[p] for p in end) / micro_batches))
-        records = reader.stream(spark, reader.start, maxOffsetsPerTrigger=str(per_cut))
-        ends = F.create_map(*(F.lit(number).cast("long") for pair in end.items() for number in pair))
-        is_pinned = F.col(ORIGIN)["offset"] < F.try_element_at(ends, F.col(ORIGIN)["partition"].cast("long"))
-        plan = make_plan(
-            pipeline, topic, reader, replace(records, frame=records.frame.where(is_pinned)), rules, no_sinks
-        )
+        merged = combining(reader, pipeline.steps, is_stream=True)
+        records = reader.stream(spark, reader.start, merged, maxOffsetsPerTrigger=str(per_cut))
+        plan = make_plan(pipeline, topic, reader, records, rules, no_sinks)
         identity = _identity(pipeline, plan)
         parts: list[DataFrame] = []
         query = MicroBatches(
@@ -121,13 +118,15 @@ def verify(
                 pass
         finally:
             query.query.stop()
+        if query.read_to not in (None, end):  # records came in before the stream pinned its own end
+            batch, counts, _ = as_batch(query.read_to or end)
         stream = _final_table(parts, identity).select(*columns(plan.columns)) if parts else batch.limit(0)
         differences = _differences(batch, stream).localCheckpoint()
         first = differences.orderBy(to_json(F.struct(*columns(plan.columns)))).limit(SHOWN_ROWS)
         return Verification(
             batch,
             stream,
-            Counts(*batch_plan.ledger.tally(readings)),
+            counts,
             query.counts,
             query.batches_with_records,
             batch.count(),

@@ -121,7 +121,7 @@ class CassandraWriter(Writer):
         if masking and self._output.is_provisional:
             log.warning(
                 "%s holds rows that something else wrote, and their timestamps mask this pipeline's writes: those rows "
-                "will not change. TRUNCATE the table, or write to another.",
+                "will not change. TRUNCATE the table and run again (a stream with --rebuild), or write to another.",
                 self.name,
             )
 
@@ -133,6 +133,11 @@ class CassandraWriter(Writer):
             with self._cassandra.session() as session:
                 for statement in self._ddl:
                     cassandra.run_ddl(session, statement)
+
+    def identity(self) -> str | None:
+        query = "SELECT id FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"
+        with self._cassandra.session() as session:
+            return next((str(row.id) for row in session.execute(query, [self._keyspace, self._table])), None)
 
     def write(self, frame: DataFrame) -> None:
         options = self._cassandra.spark_options() | {"keyspace": self._keyspace, "table": self._table}

@@ -156,6 +156,9 @@ class TopicWriter(Writer):
         self._keys.create()
         self.kafka.create_topic(self.topic.name, self.topic.partitions)
 
+    def identity(self) -> str | None:
+        return self.kafka.topic_id(self.topic.name) if self.kafka.exists(self.topic.name) else None
+
     def write(self, frame: DataFrame) -> None:
         produce(self.encode(frame), self.kafka, self.topic.name)
 

@@ -8,8 +8,8 @@ from pyspark.sql import types as T
 
 from twinspark.clients.jdbc import Database
 from twinspark.clients.postgres import Postgres, TableColumn, quote, quote_table
-from twinspark.errors import SchemaError
-from twinspark.expressions import is_nested
+from twinspark.errors import DataError, SchemaError
+from twinspark.expressions import failure, is_nested, sentence
 from twinspark.pipeline import JdbcTable
 from twinspark.sinks.writer import Output, Writer
 from twinspark.tracking import RANK
@@ -30,6 +30,8 @@ _SPARK_TYPES: dict[str, T.DataType] = {
 
 
 class PostgresWriter(Writer):
+    forbids_nul = True
+
     def __init__(self, table: JdbcTable, database: Database) -> None:
         self.name = str(table)
         self._table = quote_table(str(table.name))
@@ -79,6 +81,11 @@ class PostgresWriter(Writer):
         """Text leaves the driver nothing to convert by the host's time zone."""
         wanted = _spark_type(kind, field.dataType)
         value = self.fitted(field, wanted, kind, is_key)
+        if is_key and (merges := _merging_rule(kind, value)) is not None:
+            loss = sentence(
+                f'cannot write to {self.name}: key {field.name} is "', value, f'", which {kind} would change.'
+            )
+            value = F.when(merges, failure(DataError, loss)).otherwise(value)
         if isinstance(wanted, T.BinaryType):
             return F.concat(F.lit("\\x"), F.hex(value))
         if isinstance(wanted, T.TimestampType):
@@ -94,11 +101,26 @@ class PostgresWriter(Writer):
             with self._postgres.transaction() as cursor:
                 cursor.execute(statement)
 
+    def identity(self) -> str | None:
+        with self._postgres.transaction() as cursor:
+            cursor.execute("SELECT current_database() || ':' || to_regclass(%s)::oid", [self._table])
+            [(identity,)] = cursor.fetchall()
+        return None if identity is None else str(identity)
+
     def write(self, frame: DataFrame) -> None:
         # Writers that lock rows in one order cannot deadlock.
         rows = self.encode(frame).sortWithinPartitions(*(f"c{position}" for position in self._key_positions))
         options = self._database.spark_options() | {"statement": self._statement, "batchsize": str(self._batchsize)}
         rows.write.format("twinspark.upsert.StatementSink").options(**options).mode("append").save()
+
+
+def _merging_rule(kind: str, value: Column) -> Column | None:
+    """True for a key that the column would store as another, which could then take the other's row."""
+    if kind.startswith("character") and "(" in kind:
+        return value.endswith(" ") & (F.length(value) > (int(re.findall(r"\d+", kind)[0]) if "varying" in kind else 0))
+    if digits := re.match(r"timestamp\((\d)\)", kind):
+        return F.unix_micros(value.cast("timestamp")) % F.lit(10 ** (6 - int(digits[1]))) != 0
+    return None
 
 
 def _postgres_type(data_type: T.DataType) -> str:
@@ -113,6 +135,8 @@ def _postgres_type(data_type: T.DataType) -> str:
 def _spark_type(kind: str, have: T.DataType) -> T.DataType:
     if bounded := re.fullmatch(r"numeric\((\d+),(\d+)\)", kind):
         return T.DecimalType(min(int(bounded[1]), 38), min(int(bounded[2]), 38))
+    if kind == "money":
+        return T.DecimalType(19, 2)
     if kind == "numeric":
         return have if isinstance(have, T.NumericType) else T.DecimalType(38, 18)
     # The server parses any other type, such as uuid or an enum, from text.

@@ -32,6 +32,7 @@ class Writer(ABC):
     name: str
     needs_key = True
     millisecond_keys = False
+    forbids_nul = False
     existing_key: tuple[str, ...] = ()
 
     @abstractmethod
@@ -47,6 +48,10 @@ class Writer(ABC):
 
     @abstractmethod
     def write(self, frame: DataFrame) -> None: ...
+
+    def identity(self) -> str | None:
+        """Differs on another server, and once the table or topic has been created anew."""
+        return None
 
     def match_names(self, names: Iterable[str], existing: Iterable[str], advice: str) -> dict[str, str]:
         """Each column's name in the sink: its own, or else the only one that differs just in case."""

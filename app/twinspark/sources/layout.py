@@ -32,6 +32,13 @@ class Layout:
     schema: list[str]  # the schemas that it refers to, then itself
     branch: int | None = None  # the event type, where the schema is a union of them
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The record's own fields, with their Avro types."""
+        schema = json.loads(self.schema[-1])
+        schema = schema if self.branch is None else schema[self.branch]
+        return {field["name"]: field["type"] for field in schema.get("fields", [])} if isinstance(schema, dict) else {}
+
     def spark_options(self) -> dict[str, str]:
         options = {"value.format": self.format, "value.schema": json.dumps(self.schema)}
         return options if self.branch is None else options | {"value.branch": str(self.branch)}

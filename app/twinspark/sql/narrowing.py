@@ -23,7 +23,7 @@ def _comparisons(reference: Reference, name: str) -> Iterator[tuple[str, list[ex
     """Each condition that compares this column with constants: its operator, and the constants."""
 
     def is_the_column(node: exp.Expr) -> bool:
-        if not isinstance(node, exp.Column):
+        if not isinstance(node, exp.Column) or {part.name.lower() for part in node.parts} & reference.own_fields:
             return False
         path = ".".join(part.name for part in node.parts).lower()
         unqualified = path.removeprefix(f"{reference.alias.lower()}.")

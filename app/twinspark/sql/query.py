@@ -9,7 +9,7 @@ from pyspark.sql.types import NullType, StringType
 
 from twinspark.clients.kafka import Kafka
 from twinspark.errors import BadRecordError, NotFoundError, SchemaError, UsageError
-from twinspark.expressions import column
+from twinspark.expressions import column, plan_operators
 from twinspark.pipeline import Rejects, Sink, Topic
 from twinspark.run.adhoc import name_after
 from twinspark.run.alone import write
@@ -80,7 +80,10 @@ def run_sql(
             return Result(frame.columns, Counts(), frame=frame)
 
         result = plan(skip_undecodable=False)
-        is_total = selection.query.is_aggregate
+        matters = sinks or any(scan.missing for scan in selection.scans)
+        is_total = bool(
+            matters and result.frame is not None and {"Aggregate", "Window"} & {*plan_operators(result.frame)}
+        )
         for scan in selection.scans if is_total else []:
             check_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
 

@@ -13,7 +13,7 @@ from twinspark.run.alone import strictly
 from twinspark.run.counts import Counts
 from twinspark.settings import Settings
 from twinspark.sql.narrowing import chosen_type, narrow_offsets, time_range
-from twinspark.sql.statement import Query, Reference
+from twinspark.sql.statement import METADATA, Query, Reference
 from twinspark.sql.tables import TopicTable
 from twinspark.steps.flow import Flow, Rules
 from twinspark.steps.ledger import Ledger
@@ -79,6 +79,7 @@ class Selection:
 
     def _scan(self, spark: SparkSession, reference: Reference, table: TopicTable) -> Scan:
         reader = table.reader
+        reference.own_fields = {name.lower() for name in reader.layout.fields} & set(METADATA)
         reader.since, reader.until = time_range(reference, spark)
         start, end = narrow_offsets(reference, reader.start, reader.offsets.end)
         wanted_from, wanted_to = narrow_offsets(reference, dict.fromkeys(start, 0), reader.offsets.end)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.tokenizer_core import TokenType
 
@@ -24,6 +25,7 @@ class Reference:
     table: exp.Table
     conditions: list[exp.Expr]  # those parts of its WHERE that must all hold
     is_only_source: bool
+    own_fields: set[str] = field(default_factory=set)  # in lower case; each hides the column of its name
     metadata: list[str] = field(default_factory=list)  # the hidden columns that it was given
 
     @property
@@ -100,18 +102,15 @@ class Query:
         self.references = [reference for _, references in self._scopes for reference in references]
 
     @property
-    def is_aggregate(self) -> bool:
-        return self._tree.find(exp.Group, exp.AggFunc) is not None
-
-    @property
     def grouping(self) -> list[str]:
         """The result's columns that the outermost query groups by, if they are all there."""
-        group = self._tree.args.get("group")
-        if not isinstance(self._tree, exp.Select) or group is None:
+        tree = normalize_identifiers(self._tree.copy(), dialect="spark")
+        group = tree.args.get("group")
+        if not isinstance(tree, exp.Select) or group is None:
             return []
-        selected = self._tree.selects
+        selected = tree.selects
         if group.args.get("all"):
-            return [each.output_name for each in selected if not each.find(exp.AggFunc)]
+            return [each.output_name for each in selected if not each.find(exp.AggFunc, exp.Anonymous)]
         names = []
         for key in group.expressions:
             matches = (

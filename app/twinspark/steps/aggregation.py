@@ -1,5 +1,6 @@
 """Totals, all-time or in windows."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from twinspark.steps.values import MONEY, convert
 from twinspark.steps.windows import add_windows
 from twinspark.tracking import SPAN
 
+log = logging.getLogger(__name__)
 _FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
 
 
@@ -55,7 +57,8 @@ def aggregate(
     if len({name.lower() for name in names}) < len(names):
         raise UsageError(f"two results have one name: {', '.join(names)}\nName one otherwise, as in amount:total.")
 
-    results = [_result(flow, measure).alias(measure.name) for measure in measures]
+    added_up = [measure.field for measure in measures if measure.function in ("sum", "avg")]
+    results = [_result(flow, measure, measure.field in added_up).alias(measure.name) for measure in measures]
     flow.check_keys(as_list(by))
     groups = [key.value.alias(key.name) for key in keys]
     if window and time:
@@ -92,7 +95,7 @@ def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
     return measures
 
 
-def _result(flow: Flow, measure: Measure) -> Column:
+def _result(flow: Flow, measure: Measure, is_added_up: bool) -> Column:
     field = measure.field
     if field is None:
         return record_count(flow.frame)
@@ -105,4 +108,9 @@ def _result(flow: Flow, measure: Measure) -> Column:
             flow.reject_where(F.when(field.value.isNotNull() & value.isNull(), reason))
         elif not isinstance(field.type, NumericType):
             flow.fail(f'"{field.name}" is {field.type.simpleString()}, which has no {measure.function}.')
+    elif isinstance(field.type, StringType):
+        if is_added_up:
+            value = convert(field, MONEY)
+        elif not flow.rules.replay_of:
+            log.warning('%s is text, so its %s is alphabetical: "9" comes after "10".', field.name, measure.function)
     return _FUNCTIONS[measure.function](value)

@@ -1,13 +1,11 @@
 """Steps that users write themselves: a function, or SQL. What they do is read from the plan that they make."""
 
-import io
 import re
-from contextlib import redirect_stdout
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from twinspark.expressions import columns, temporary_views
+from twinspark.expressions import columns, plan_operators, temporary_views
 from twinspark.pipeline import Transform
 from twinspark.steps.flow import Flow, Shape
 from twinspark.steps.step import step
@@ -104,7 +102,4 @@ def _operators(flow: Flow, function: Transform) -> list[str]:
     result = function(flow.frame.sparkSession.range(0).select(*empty))
     if not isinstance(result, DataFrame):
         flow.fail(f"it returned {type(result).__name__}, not a DataFrame.")
-    with redirect_stdout(io.StringIO()) as plan:
-        result.explain(extended=True)
-    analyzed = plan.getvalue().partition("== Analyzed Logical Plan ==")[2].partition("== Optimized")[0]
-    return re.findall(r"^[ :+-]*([A-Z]\w+)", "\n".join(analyzed.splitlines()[2:]), re.MULTILINE)
+    return plan_operators(result)

@@ -33,7 +33,7 @@ def fill_mean(
     """
     flow.refuse_second_aggregation()
     filled = [_as_real_values(flow, flow.field(name), sentinel) for name in names]
-    flow.check_sink_keys()
+    flow.check_for_sinks()
     add_windows(flow, window, time, zone)
     # A stream's state holds each row, and has no use for its original bytes.
     carried = flow.columns + ([ORIGIN] if flow.ledger and flow.is_counting and not flow.is_stream else [])

@@ -15,11 +15,13 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, TimestampNTZType, TimestampType
 
 from twinspark.errors import DataError, PipelineError
-from twinspark.expressions import failure, row_as_origin, sentence
+from twinspark.expressions import failure, is_nested, row_as_origin, sentence, to_json
 from twinspark.keys import PLACEHOLDERS
 from twinspark.steps.fields import Field, find_field
 from twinspark.steps.ledger import Ledger
 from twinspark.tracking import FATE, ORIGIN, REASON, Outcome, Records, visible
+
+_NUL_IN_JSON = r"(?<!\\)(\\\\)*\\u0000"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Rules:
     max_future: timedelta | None = None
     has_table: bool = False  # a sink that cannot hold a null key
     millisecond_keys: bool = False
+    forbids_nul: bool = False
     sink_keys: frozenset[str] = frozenset()
     # Partitions that have lost their beginning. History is whole only from the latest of their first event times.
     truncated_partitions: tuple[int, ...] = ()
@@ -157,7 +160,8 @@ class Flow:
         """Rejects the records whose key a table could not hold, while they can still be told apart."""
         if not self.rules.has_table:
             return
-        reasons = []
+        names, reasons = list(names), []
+        self._check_text(names)
         for key in map(self.field, names):
             if isinstance(key.type, StringType):
                 reason = sentence(f'key {key.name} is "', key.value, '", which stands for a missing key')
@@ -170,7 +174,19 @@ class Flow:
         if reasons:
             self.reject_where(F.coalesce(*reasons))
 
-    def check_sink_keys(self) -> None:
+    def _check_text(self, names: Iterable[str]) -> None:
+        if not self.rules.forbids_nul:
+            return
+        reasons = []
+        for each in map(self.field, names):
+            if isinstance(each.type, StringType) or is_nested(each.type):
+                has_nul = to_json(each.value).rlike(_NUL_IN_JSON) if is_nested(each.type) else each.value.contains("\0")
+                reasons.append(F.when(has_nul, f"{each.name} holds a NUL character, which PostgreSQL cannot store"))
+        if reasons:
+            self.reject_where(F.coalesce(*reasons))
+
+    def check_for_sinks(self) -> None:
+        self._check_text(name for name in self.columns if name.lower() not in self.rules.sink_keys)
         self.check_keys(name for name in self.columns if name.lower() in self.rules.sink_keys)
 
     def refuse_in_stream(self, why: str) -> None:

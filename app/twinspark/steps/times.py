@@ -100,7 +100,9 @@ def _range_of_time(flow: Flow, prefix: str) -> dict[str, Column]:
     micros = F.unix_micros(F.col(TIME))
     if FATE in flow.frame.columns:
         micros = F.when(F.col(FATE).isNull(), micros)
-    measures = {f"{prefix}_first": F.min(micros), f"{prefix}_last": F.max(micros)}
+    # Where no rule rejects it, one time in the future would make every open window look closed.
+    is_past = F.col(TIME) <= F.current_timestamp()
+    measures = {f"{prefix}_first": F.min(micros), f"{prefix}_last": F.max(F.when(is_past, micros))}
     if ORIGIN in flow.frame.columns:
         for partition in flow.rules.truncated_partitions:
             measures[f"{prefix}_first_{partition}"] = F.min(F.when(F.col(ORIGIN)["partition"] == partition, micros))
