@@ -13,14 +13,28 @@ public class FetchOnly {
     static final int THREADS = 2;
 
     public static void main(String[] args) throws Exception {
-        Map<String, Object> config = Map.of("bootstrap.servers", args[1], "isolation.level", "read_committed",
-                "max.poll.records", 20000, "max.partition.fetch.bytes", 8388608, "receive.buffer.bytes", -1,
-                "fetch.max.wait.ms", 10);
+        Map<String, Object> config = Map.of(
+                "bootstrap.servers",
+                args[1],
+                "isolation.level",
+                "read_committed",
+                "max.poll.records",
+                20000,
+                "max.partition.fetch.bytes",
+                8388608,
+                "receive.buffer.bytes",
+                -1,
+                "fetch.max.wait.ms",
+                10);
         BufferedReader requests = new BufferedReader(new InputStreamReader(System.in));
         while (requests.readLine() != null) {
             long started = System.nanoTime();
-            long records = IntStream.range(0, THREADS).parallel().mapToLong(thread -> fetch(args[0], config, thread)).sum();
-            System.out.println("{\"seconds\": " + (System.nanoTime() - started) / 1e9 + ", \"records\": " + records + "}");
+            long records = IntStream.range(0, THREADS)
+                    .parallel()
+                    .mapToLong(thread -> fetch(args[0], config, thread))
+                    .sum();
+            System.out.println(
+                    "{\"seconds\": " + (System.nanoTime() - started) / 1e9 + ", \"records\": " + records + "}");
         }
     }
 

@@ -30,32 +30,52 @@ public class ThinDriver implements Driver {
         if (!acceptsURL(url)) {
             return null;
         }
-        Connection real = new org.mariadb.jdbc.Driver().connect(PREFIX.matcher(url).replaceFirst("jdbc:mariadb:"), properties);
+        Connection real =
+                new org.mariadb.jdbc.Driver().connect(PREFIX.matcher(url).replaceFirst("jdbc:mariadb:"), properties);
         return url.startsWith("jdbc:acme:") ? real : (Connection) likeLenses(Connection.class, real);
     }
 
     private static Object likeLenses(Class<?> type, Object real) {
-        return Proxy.newProxyInstance(ThinDriver.class.getClassLoader(), new Class<?>[] {type}, (proxy, method, arguments) -> {
-            if (REFUSED.contains(method.getName())) {
-                throw new SQLFeatureNotSupportedException(method.getName());
-            }
-            if (method.getName().matches("prepareStatement|execute.*") && arguments != null
-                    && DERIVED_TABLE.matcher((String) arguments[0]).find()) {
-                throw new SQLException("Lenses has no derived tables");
-            }
-            try {
-                Object result = method.invoke(real, arguments);
-                return result instanceof Statement ? likeLenses(method.getReturnType(), result) : result;
-            } catch (InvocationTargetException wrapper) {
-                throw wrapper.getCause();
-            }
-        });
+        return Proxy.newProxyInstance(
+                ThinDriver.class.getClassLoader(), new Class<?>[] {type}, (proxy, method, arguments) -> {
+                    if (REFUSED.contains(method.getName())) {
+                        throw new SQLFeatureNotSupportedException(method.getName());
+                    }
+                    if (method.getName().matches("prepareStatement|execute.*")
+                            && arguments != null
+                            && DERIVED_TABLE.matcher((String) arguments[0]).find()) {
+                        throw new SQLException("Lenses has no derived tables");
+                    }
+                    try {
+                        Object result = method.invoke(real, arguments);
+                        return result instanceof Statement ? likeLenses(method.getReturnType(), result) : result;
+                    } catch (InvocationTargetException wrapper) {
+                        throw wrapper.getCause();
+                    }
+                });
     }
 
-    public boolean acceptsURL(String url) { return PREFIX.matcher(url).find(); }
-    public DriverPropertyInfo[] getPropertyInfo(String url, Properties properties) { return new DriverPropertyInfo[0]; }
-    public int getMajorVersion() { return 2; }
-    public int getMinorVersion() { return 0; }
-    public boolean jdbcCompliant() { return false; }
-    public Logger getParentLogger() { return Logger.getGlobal(); }
+    public boolean acceptsURL(String url) {
+        return PREFIX.matcher(url).find();
+    }
+
+    public DriverPropertyInfo[] getPropertyInfo(String url, Properties properties) {
+        return new DriverPropertyInfo[0];
+    }
+
+    public int getMajorVersion() {
+        return 2;
+    }
+
+    public int getMinorVersion() {
+        return 0;
+    }
+
+    public boolean jdbcCompliant() {
+        return false;
+    }
+
+    public Logger getParentLogger() {
+        return Logger.getGlobal();
+    }
 }

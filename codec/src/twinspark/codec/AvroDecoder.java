@@ -45,8 +45,11 @@ public final class AvroDecoder implements RowDecoder {
 
     private ValueReader readerForPrefix(byte[] bytes) {
         if (bytes.length < PREFIX_BYTES || bytes[0] != 0) {
-            String what = bytes.length == 0 ? "is empty" : bytes[0] == '{' ? "looks like JSON"
-                    : bytes[0] == 0 ? "is shorter than the 5-byte prefix" : "does not begin with the byte 00";
+            String what = bytes.length == 0
+                    ? "is empty"
+                    : bytes[0] == '{'
+                            ? "looks like JSON"
+                            : bytes[0] == 0 ? "is shorter than the 5-byte prefix" : "does not begin with the byte 00";
             throw new BadRecord("not registry Avro: it " + what);
         }
         int id = ByteBuffer.wrap(bytes).getInt(1);
@@ -64,7 +67,8 @@ public final class AvroDecoder implements RowDecoder {
         if (header.length != GUID_HEADER_BYTES || header[0] != 1) {
             throw new BadRecord("its schema id header holds neither an id nor a GUID");
         }
-        UUID guid = new UUID(ByteBuffer.wrap(header).getLong(1), ByteBuffer.wrap(header).getLong(1 + Long.BYTES));
+        UUID guid = new UUID(
+                ByteBuffer.wrap(header).getLong(1), ByteBuffer.wrap(header).getLong(1 + Long.BYTES));
         return reader("schemas/guids/" + guid, "GUID " + guid + " of its schema id header");
     }
 
@@ -96,11 +100,13 @@ public final class AvroDecoder implements RowDecoder {
             return in -> shape.rowOf(value.read(in));
         }
         if (writer.isUnion()) {
-            List<ValueReader> branches = writer.getTypes().stream().map(this::rootReader).toList();
+            List<ValueReader> branches =
+                    writer.getTypes().stream().map(this::rootReader).toList();
             return in -> branches.get(in.index(branches.size(), "")).read(in);
         }
         if (writer.getType() != Schema.Type.RECORD || !Resolver.sameName(writer, shape.schema)) {
-            String reason = "its type is " + writer.getFullName() + ", and the topic is read as " + shape.schema.getFullName();
+            String reason =
+                    "its type is " + writer.getFullName() + ", and the topic is read as " + shape.schema.getFullName();
             return ValueReader.rejecting(new BadRecord(reason, true));
         }
         return new RecordReader(writer, shape.schema, shape.slots, shape.width, "");

@@ -80,7 +80,8 @@ public final class AvroEncoder implements UDF3<Row, String, String, byte[]> {
             try {
                 writeScalar(value, schema, path, out);
             } catch (ClassCastException | ArithmeticException | NumberFormatException | DateTimeException unfit) {
-                throw BadRecord.inField(path, "is " + value + ", which its type " + Schemas.describe(schema) + " cannot hold");
+                throw BadRecord.inField(
+                        path, "is " + value + ", which its type " + Schemas.describe(schema) + " cannot hold");
             }
         }
     }
@@ -109,8 +110,12 @@ public final class AvroEncoder implements UDF3<Row, String, String, byte[]> {
         if (value instanceof Row row && members.size() > 1) {
             // The shape in which such a union is read: a field for each member, of which one is set.
             List<String> columns = Arrays.asList(row.schema().fieldNames());
-            if (columns.equals(members.stream().map(member -> Schemas.memberName(member, members)).toList())) {
-                candidates = members.stream().filter(member -> !row.isNullAt(members.indexOf(member))).toList();
+            if (columns.equals(members.stream()
+                    .map(member -> Schemas.memberName(member, members))
+                    .toList())) {
+                candidates = members.stream()
+                        .filter(member -> !row.isNullAt(members.indexOf(member)))
+                        .toList();
                 if (candidates.size() > 1) {
                     throw BadRecord.inField(path, "has values for several members of its union");
                 }
@@ -146,7 +151,8 @@ public final class AvroEncoder implements UDF3<Row, String, String, byte[]> {
             case FLOAT -> out.writeFloat(((Number) value).floatValue());
             case DOUBLE -> out.writeDouble(((Number) value).doubleValue());
             case STRING -> out.writeString((String) value);
-            case BYTES, FIXED -> writeBytes(value instanceof String text ? text.getBytes(StandardCharsets.UTF_8) : (byte[]) value, schema, out);
+            case BYTES, FIXED -> writeBytes(
+                    value instanceof String text ? text.getBytes(StandardCharsets.UTF_8) : (byte[]) value, schema, out);
             case ENUM -> {
                 if (!schema.hasEnumSymbol((String) value)) {
                     throw BadRecord.inField(path, "is " + value + ", not one of " + schema.getEnumSymbols());
@@ -163,7 +169,9 @@ public final class AvroEncoder implements UDF3<Row, String, String, byte[]> {
             return decimal(value).longValueExact();
         }
         if (logical.equals("date")) {
-            return value instanceof java.sql.Date date ? DateTimeUtils.fromJavaDate(date) : ((LocalDate) value).toEpochDay();
+            return value instanceof java.sql.Date date
+                    ? DateTimeUtils.fromJavaDate(date)
+                    : ((LocalDate) value).toEpochDay();
         }
         long micros;
         if (logical.startsWith("time-")) {
@@ -173,7 +181,8 @@ public final class AvroEncoder implements UDF3<Row, String, String, byte[]> {
         } else if (value instanceof java.sql.Timestamp timestamp) {
             micros = DateTimeUtils.fromJavaTimestamp(timestamp);
         } else {
-            micros = DateTimeUtils.instantToMicros(value instanceof LocalDateTime local ? local.toInstant(ZoneOffset.UTC) : (Instant) value);
+            micros = DateTimeUtils.instantToMicros(
+                    value instanceof LocalDateTime local ? local.toInstant(ZoneOffset.UTC) : (Instant) value);
         }
         return Exact.rescale(micros, Exact.MICROS, Schemas.unitsPerSecond(schema), path);
     }

@@ -14,6 +14,7 @@ final class AvroInput {
     byte[] bytes;
     /** Where the bytes that {@link #take} last passed begin, and their number. */
     int start;
+
     int length;
     private long itemsLeft;
 

@@ -27,7 +27,8 @@ final class Exact {
         BigDecimal shortest = value.stripTrailingZeros();
         boolean isTooLarge = value.signum() != 0 && (long) shortest.precision() - shortest.scale() > precision - scale;
         if (isTooLarge || shortest.scale() > scale) {
-            throw BadRecord.inField(path, "is " + shortest + ", which decimal(" + precision + "," + scale + ") cannot hold");
+            throw BadRecord.inField(
+                    path, "is " + shortest + ", which decimal(" + precision + "," + scale + ") cannot hold");
         }
         return shortest.setScale(scale, RoundingMode.UNNECESSARY);
     }
@@ -71,6 +72,7 @@ final class Exact {
         if (micros < 0 || micros >= MICROS_PER_DAY) {
             throw BadRecord.inField(path, "is not a time of day");
         }
-        return UTF8String.fromString(LocalTime.ofNanoOfDay(micros * 1000).format(micros % MICROS == 0 ? SECONDS : FRACTION));
+        return UTF8String.fromString(
+                LocalTime.ofNanoOfDay(micros * 1000).format(micros % MICROS == 0 ? SECONDS : FRACTION));
     }
 }

@@ -34,8 +34,11 @@ public final class JsonDecoder implements RowDecoder {
             .build();
 
     static {
-        JSON.getFactory().setStreamReadConstraints(StreamReadConstraints.builder()
-                .maxNestingDepth(Schemas.MAX_DEPTH).maxStringLength(Integer.MAX_VALUE).build());
+        JSON.getFactory()
+                .setStreamReadConstraints(StreamReadConstraints.builder()
+                        .maxNestingDepth(Schemas.MAX_DEPTH)
+                        .maxStringLength(Integer.MAX_VALUE)
+                        .build());
     }
 
     private final RowShape shape;
@@ -52,11 +55,13 @@ public final class JsonDecoder implements RowDecoder {
         try {
             root = JSON.readTree(bytes, start, bytes.length - start);
         } catch (IOException | NumberFormatException malformed) {
-            String cause = malformed instanceof JsonProcessingException e ? e.getOriginalMessage() : malformed.getMessage();
+            String cause =
+                    malformed instanceof JsonProcessingException e ? e.getOriginalMessage() : malformed.getMessage();
             throw new BadRecord("not JSON: " + cause.lines().findFirst().orElse(""));
         }
         if (shape.isRecord() && shape.schema.getFields().stream().noneMatch(field -> root.has(field.name()))) {
-            throw new BadRecord(root.isObject() ? "the JSON object has none of the topic's fields" : "not a JSON object");
+            throw new BadRecord(
+                    root.isObject() ? "the JSON object has none of the topic's fields" : "not a JSON object");
         }
         return shape.rowOf(convert(root, shape.schema, ""));
     }
@@ -77,8 +82,10 @@ public final class JsonDecoder implements RowDecoder {
             // explained below
         }
         String shown = node.toString();
-        throw BadRecord.inField(path, "is " + shown.substring(0, Math.min(shown.length(), MAX_QUOTED_CHARACTERS))
-                + ", not of type " + Schemas.describe(schema));
+        throw BadRecord.inField(
+                path,
+                "is " + shown.substring(0, Math.min(shown.length(), MAX_QUOTED_CHARACTERS)) + ", not of type "
+                        + Schemas.describe(schema));
     }
 
     private static Object logical(JsonNode node, Schema schema, String path) {
@@ -87,8 +94,8 @@ public final class JsonDecoder implements RowDecoder {
         }
         return switch (Schemas.logicalName(schema)) {
             case "date" -> Exact.date(LocalDate.parse(node.asText()).toEpochDay(), path);
-            case "timestamp-millis", "timestamp-micros", "local-timestamp-millis", "local-timestamp-micros" ->
-                Exact.timestamp(micros(node, schema, path), path);
+            case "timestamp-millis", "timestamp-micros", "local-timestamp-millis", "local-timestamp-micros" -> Exact
+                    .timestamp(micros(node, schema, path), path);
             case "time-millis", "time-micros" -> UTF8String.fromString(node.asText());
             default -> plain(node, schema, path);
         };
@@ -98,7 +105,8 @@ public final class JsonDecoder implements RowDecoder {
         if (node.isNumber()) {
             return Exact.rescale(number(node).longValueExact(), Schemas.unitsPerSecond(schema), Exact.MICROS, path);
         }
-        scala.Option<Object> parsed = DateTimeUtils.stringToTimestamp(UTF8String.fromString(node.asText()), ZoneOffset.UTC);
+        scala.Option<Object> parsed =
+                DateTimeUtils.stringToTimestamp(UTF8String.fromString(node.asText()), ZoneOffset.UTC);
         if (parsed.isEmpty() || !node.asText().matches("\\d{4}-\\d\\d-\\d\\d.*")) {
             throw new DateTimeException("not an ISO time");
         }
@@ -108,7 +116,9 @@ public final class JsonDecoder implements RowDecoder {
     /** Null where the node is of another kind. */
     private static Object plain(JsonNode node, Schema schema, String path) {
         return switch (schema.getType()) {
-            case UNION -> Schemas.members(schema).size() == 1 ? convert(node, Schemas.members(schema).get(0), path) : null;
+            case UNION -> Schemas.members(schema).size() == 1
+                    ? convert(node, Schemas.members(schema).get(0), path)
+                    : null;
             case STRING, ENUM -> UTF8String.fromString(node.isContainerNode() ? node.toString() : node.asText());
             case BOOLEAN -> node.isBoolean() ? node.booleanValue() : null;
             case INT -> Exact.toInt(number(node).longValueExact(), path);
@@ -116,16 +126,23 @@ public final class JsonDecoder implements RowDecoder {
             case FLOAT -> number(node).floatValue();
             case DOUBLE -> number(node).doubleValue();
             case BYTES, FIXED -> node.isTextual() ? Base64.getDecoder().decode(node.asText()) : null;
-            case ARRAY -> node.isArray() ? new GenericArrayData(
-                    node.valueStream().map(item -> convert(item, schema.getElementType(), path)).toArray()) : null;
+            case ARRAY -> node.isArray()
+                    ? new GenericArrayData(node.valueStream()
+                            .map(item -> convert(item, schema.getElementType(), path))
+                            .toArray())
+                    : null;
             case MAP -> {
                 Map<Object, Object> entries = new LinkedHashMap<>();
-                node.forEachEntry((key, value) -> entries.put(UTF8String.fromString(key), convert(value, schema.getValueType(), path)));
+                node.forEachEntry((key, value) ->
+                        entries.put(UTF8String.fromString(key), convert(value, schema.getValueType(), path)));
                 yield node.isObject() ? Resolver.sparkMap(entries) : null;
             }
-            case RECORD -> node.isObject() ? new GenericInternalRow(schema.getFields().stream()
-                    .map(field -> convert(node.path(field.name()), field.schema(), BadRecord.child(path, field.name())))
-                    .toArray()) : null;
+            case RECORD -> node.isObject()
+                    ? new GenericInternalRow(schema.getFields().stream()
+                            .map(field -> convert(
+                                    node.path(field.name()), field.schema(), BadRecord.child(path, field.name())))
+                            .toArray())
+                    : null;
             case NULL -> null;
         };
     }

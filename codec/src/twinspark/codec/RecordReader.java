@@ -45,7 +45,8 @@ final class RecordReader implements ValueReader {
         }
         for (Schema.Field field : written) {
             if (fields[field.pos()] == null) {
-                fields[field.pos()] = Resolver.resolve(field.schema(), field.schema(), BadRecord.child(path, field.name()));
+                fields[field.pos()] =
+                        Resolver.resolve(field.schema(), field.schema(), BadRecord.child(path, field.name()));
             }
         }
     }

@@ -61,7 +61,8 @@ public final class Registry implements Serializable {
             return null;
         }
         if (!found.path("schemaType").asText("AVRO").equals("AVRO")) {
-            throw new BadRecord("it is a " + found.get("schemaType").asText() + " schema, and the topic is read as Avro");
+            throw new BadRecord(
+                    "it is a " + found.get("schemaType").asText() + " schema, and the topic is read as Avro");
         }
         Set<String> texts = new LinkedHashSet<>();
         collect(found, texts, 0);
@@ -81,7 +82,8 @@ public final class Registry implements Serializable {
         for (JsonNode reference : schema.path("references")) {
             String subject = reference.path("subject").asText();
             String encoded = URLEncoder.encode(subject, StandardCharsets.UTF_8).replace("+", "%20");
-            JsonNode target = get("subjects/" + encoded + "/versions/" + reference.path("version").asInt());
+            JsonNode target = get("subjects/" + encoded + "/versions/"
+                    + reference.path("version").asInt());
             if (target == null || depth >= Schemas.MAX_DEPTH) {
                 throw new BadRecord("its reference to subject " + subject + " cannot be resolved");
             }
@@ -96,8 +98,10 @@ public final class Registry implements Serializable {
                 return request(path);
             } catch (IOException | GeneralSecurityException outage) {
                 if (attempt == ATTEMPTS) {
-                    throw new Failure("ServerError", "cannot use the schema registry at " + url + ": " + outage.getMessage()
-                            + "\nNo record is lost. Run again when it is back.");
+                    throw new Failure(
+                            "ServerError",
+                            "cannot use the schema registry at " + url + ": " + outage.getMessage()
+                                    + "\nNo record is lost. Run again when it is back.");
                 }
                 LockSupport.parkNanos(attempt * 500_000_000L);
             }
@@ -105,7 +109,8 @@ public final class Registry implements Serializable {
     }
 
     private JsonNode request(String path) throws IOException, GeneralSecurityException {
-        HttpURLConnection http = (HttpURLConnection) URI.create(url + "/" + path).toURL().openConnection();
+        HttpURLConnection http =
+                (HttpURLConnection) URI.create(url + "/" + path).toURL().openConnection();
         http.setConnectTimeout(TIMEOUT_MILLIS);
         http.setReadTimeout(TIMEOUT_MILLIS);
         http.setRequestProperty("Accept", "application/vnd.schemaregistry.v1+json, application/json");
@@ -126,7 +131,9 @@ public final class Registry implements Serializable {
                 request("schemas/ids/" + Integer.MAX_VALUE);
                 return null;
             }
-            if (status == HttpURLConnection.HTTP_NOT_FOUND && NOT_REGISTERED.contains(JSON.readTree(body).path("error_code").asInt())) {
+            if (status == HttpURLConnection.HTTP_NOT_FOUND
+                    && NOT_REGISTERED.contains(
+                            JSON.readTree(body).path("error_code").asInt())) {
                 return null;
             }
             throw new IOException("it answered HTTP " + status);
@@ -138,7 +145,8 @@ public final class Registry implements Serializable {
             KeyStore trusted = KeyStore.getInstance(KeyStore.getDefaultType());
             trusted.load(null, null);
             InputStream pem = new ByteArrayInputStream(certificates.getBytes(StandardCharsets.UTF_8));
-            for (Certificate certificate : CertificateFactory.getInstance("X.509").generateCertificates(pem)) {
+            for (Certificate certificate :
+                    CertificateFactory.getInstance("X.509").generateCertificates(pem)) {
                 trusted.setCertificateEntry("ca" + trusted.size(), certificate);
             }
             TrustManagerFactory trust = TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());

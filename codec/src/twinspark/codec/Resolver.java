@@ -17,17 +17,26 @@ final class Resolver {
 
     static ValueReader resolve(Schema writer, Schema reader, String path) {
         ValueReader resolved = tryResolve(writer, reader, path);
-        return resolved != null ? resolved : ValueReader.rejecting(BadRecord.inField(
-                path, "was written as " + Schemas.describe(writer) + ", and cannot be read as " + describe(reader)));
+        return resolved != null
+                ? resolved
+                : ValueReader.rejecting(BadRecord.inField(
+                        path,
+                        "was written as " + Schemas.describe(writer) + ", and cannot be read as " + describe(reader)));
     }
 
     private static String describe(Schema reader) {
-        return reader.isUnion() ? reader.getTypes().stream().map(Schemas::describe).toList().toString() : Schemas.describe(reader);
+        return reader.isUnion()
+                ? reader.getTypes().stream().map(Schemas::describe).toList().toString()
+                : Schemas.describe(reader);
     }
 
     private static ValueReader tryResolve(Schema writer, Schema reader, String path) {
         if (writer.isUnion()) {
-            return new Choice(writer.getTypes().stream().map(branch -> resolve(branch, reader, path)).toList(), path);
+            return new Choice(
+                    writer.getTypes().stream()
+                            .map(branch -> resolve(branch, reader, path))
+                            .toList(),
+                    path);
         }
         if (reader.isUnion()) {
             return intoUnion(writer, reader, path);
@@ -35,7 +44,9 @@ final class Resolver {
         boolean sameType = writer.getType() == reader.getType();
         return switch (writer.getType()) {
             case RECORD -> sameType && sameName(writer, reader) ? RecordReader.whole(writer, reader, path) : null;
-            case ARRAY -> sameType ? array(resolve(writer.getElementType(), reader.getElementType(), path), path) : null;
+            case ARRAY -> sameType
+                    ? array(resolve(writer.getElementType(), reader.getElementType(), path), path)
+                    : null;
             case MAP -> sameType ? map(resolve(writer.getValueType(), reader.getValueType(), path), path) : null;
             default -> Scalars.reader(writer, reader, path);
         };
@@ -96,7 +107,8 @@ final class Resolver {
 
     static ArrayBasedMapData sparkMap(Map<Object, Object> entries) {
         return new ArrayBasedMapData(
-                new GenericArrayData(entries.keySet().toArray()), new GenericArrayData(entries.values().toArray()));
+                new GenericArrayData(entries.keySet().toArray()),
+                new GenericArrayData(entries.values().toArray()));
     }
 
     private record Choice(List<ValueReader> branches, String path) implements ValueReader {

@@ -13,7 +13,9 @@ public final class RowShape {
 
     public RowShape(Schema schema, List<String> rowColumns) {
         this.schema = schema;
-        this.slots = List.of(columns(schema).fieldNames()).stream().mapToInt(rowColumns::indexOf).toArray();
+        this.slots = List.of(columns(schema).fieldNames()).stream()
+                .mapToInt(rowColumns::indexOf)
+                .toArray();
         this.width = rowColumns.size();
     }
 

@@ -26,14 +26,21 @@ final class Scalars {
             case NULL -> wanted == written ? in -> null : null;
             case BOOLEAN -> wanted == written ? in -> bool(in, path) : null;
             case INT, LONG -> wholeNumber(writer, reader, path);
-            case FLOAT -> wanted == written ? in -> in.decoder.readFloat()
+            case FLOAT -> wanted == written
+                    ? in -> in.decoder.readFloat()
                     : wanted == Schema.Type.DOUBLE ? in -> (double) in.decoder.readFloat() : null;
             case DOUBLE -> wanted == written ? in -> in.decoder.readDouble() : null;
-            case STRING, BYTES -> Schemas.isDecimal(writer) ? null
-                    : wanted == Schema.Type.STRING ? new Text(path)
-                    : wanted == Schema.Type.BYTES ? new Binary(writer, path) : null;
-            case FIXED -> wanted == written && !Schemas.isDecimal(writer) && Resolver.sameName(writer, reader)
-                    && writer.getFixedSize() == reader.getFixedSize() ? new Binary(writer, path) : null;
+            case STRING, BYTES -> Schemas.isDecimal(writer)
+                    ? null
+                    : wanted == Schema.Type.STRING
+                            ? new Text(path)
+                            : wanted == Schema.Type.BYTES ? new Binary(writer, path) : null;
+            case FIXED -> wanted == written
+                            && !Schemas.isDecimal(writer)
+                            && Resolver.sameName(writer, reader)
+                            && writer.getFixedSize() == reader.getFixedSize()
+                    ? new Binary(writer, path)
+                    : null;
             case ENUM -> wanted == written && Resolver.sameName(writer, reader) ? symbol(writer, reader, path) : null;
             default -> null;
         };

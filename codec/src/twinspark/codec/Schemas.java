@@ -90,14 +90,17 @@ public final class Schemas {
                 for (Schema member : members) {
                     struct = struct.add(memberName(member, members), sparkType(member, enclosing));
                 }
-                yield members.size() > 1 ? struct : members.isEmpty() ? DataTypes.StringType : struct.fields()[0].dataType();
+                yield members.size() > 1
+                        ? struct
+                        : members.isEmpty() ? DataTypes.StringType : struct.fields()[0].dataType();
             }
         };
     }
 
     private static DataType nested(Schema parent, Schema child, List<Schema> enclosing) {
         if (enclosing.stream().anyMatch(outer -> outer == parent)) {
-            throw new BadRecord("the schema of record \"" + parent.getFullName() + "\" is recursive, and a table cannot be");
+            throw new BadRecord(
+                    "the schema of record \"" + parent.getFullName() + "\" is recursive, and a table cannot be");
         }
         if (enclosing.size() >= MAX_DEPTH) {
             throw new BadRecord("the schema nests more than " + MAX_DEPTH + " levels deep");
@@ -110,9 +113,12 @@ public final class Schemas {
 
     /** A union's branches other than null. Two widths of one kind of number count as the wider. */
     static List<Schema> members(Schema union) {
-        List<Schema> members = union.getTypes().stream().filter(b -> b.getType() != Schema.Type.NULL).toList();
+        List<Schema> members = union.getTypes().stream()
+                .filter(b -> b.getType() != Schema.Type.NULL)
+                .toList();
         if (members.size() == 2 && members.stream().allMatch(member -> member.getLogicalType() == null)) {
-            List<Schema.Type> types = members.stream().map(Schema::getType).sorted().toList();
+            List<Schema.Type> types =
+                    members.stream().map(Schema::getType).sorted().toList();
             if (types.equals(List.of(Schema.Type.INT, Schema.Type.LONG))
                     || types.equals(List.of(Schema.Type.FLOAT, Schema.Type.DOUBLE))) {
                 return List.of(Schema.create(types.get(1)));
@@ -122,7 +128,10 @@ public final class Schemas {
     }
 
     static String memberName(Schema member, List<Schema> members) {
-        boolean isShared = members.stream().filter(other -> other.getName().equals(member.getName())).count() > 1;
+        boolean isShared = members.stream()
+                        .filter(other -> other.getName().equals(member.getName()))
+                        .count()
+                > 1;
         return isShared ? member.getFullName().replace('.', '_') : member.getName();
     }
 
@@ -141,7 +150,9 @@ public final class Schemas {
     /** How many of a time's or timestamp's units make a second, or 0 for any other type. */
     static long unitsPerSecond(Schema schema) {
         String name = logicalName(schema);
-        return name.endsWith("-millis") ? 1_000 : name.endsWith("-micros") ? 1_000_000 : name.endsWith("-nanos") ? 1_000_000_000 : 0;
+        return name.endsWith("-millis")
+                ? 1_000
+                : name.endsWith("-micros") ? 1_000_000 : name.endsWith("-nanos") ? 1_000_000_000 : 0;
     }
 
     static String describe(Schema schema) {

@@ -38,13 +38,17 @@ public final class LocalFiles extends ChecksumFs {
     private static final class WithoutProcesses extends RawLocalFileSystem {
         @Override
         public void setPermission(Path path, FsPermission permission) throws IOException {
-            String mode = permission.getUserAction().SYMBOL + permission.getGroupAction().SYMBOL + permission.getOtherAction().SYMBOL;
+            String mode = permission.getUserAction().SYMBOL
+                    + permission.getGroupAction().SYMBOL
+                    + permission.getOtherAction().SYMBOL;
             Files.setPosixFilePermissions(pathToFile(path).toPath(), PosixFilePermissions.fromString(mode));
         }
 
         @Override
         public FileStatus getFileLinkStatus(Path path) throws IOException {
-            return Files.isSymbolicLink(pathToFile(path).toPath()) ? super.getFileLinkStatus(path) : getFileStatus(path);
+            return Files.isSymbolicLink(pathToFile(path).toPath())
+                    ? super.getFileLinkStatus(path)
+                    : getFileStatus(path);
         }
     }
 }

@@ -71,9 +71,13 @@ final class CombiningReader implements PartitionReader<InternalRow> {
     CombiningReader(DecodingReader records, StructType columns, List<String> summedNames) {
         this.records = records;
         List<String> names = List.of(columns.fieldNames());
-        summed = summedNames.stream().mapToInt(names::indexOf)
-                .filter(slot -> slot >= 0 && columns.fields()[slot].dataType() instanceof DecimalType).toArray();
-        precisions = Arrays.stream(summed).map(slot -> ((DecimalType) columns.fields()[slot].dataType()).precision()).toArray();
+        summed = summedNames.stream()
+                .mapToInt(names::indexOf)
+                .filter(slot -> slot >= 0 && columns.fields()[slot].dataType() instanceof DecimalType)
+                .toArray();
+        precisions = Arrays.stream(summed)
+                .map(slot -> ((DecimalType) columns.fields()[slot].dataType()).precision())
+                .toArray();
         weightSlot = names.indexOf(Decoding.WEIGHT);
     }
 

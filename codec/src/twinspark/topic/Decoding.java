@@ -18,8 +18,16 @@ import twinspark.codec.RowShape;
 import twinspark.codec.Schemas;
 
 /** How a topic is decoded, and the columns that result. The names and numbers are those of tracking.py. */
-record Decoding(String topic, String format, String valueSchema, String unionBranch, String keySchema, Registry registry,
-        List<String> combined, List<String> summed) implements Serializable {
+record Decoding(
+        String topic,
+        String format,
+        String valueSchema,
+        String unionBranch,
+        String keySchema,
+        Registry registry,
+        List<String> combined,
+        List<String> summed)
+        implements Serializable {
     static final String FATE = "__fate";
     static final String REASON = "__reason";
     static final String WEIGHT = "__weight";
@@ -36,10 +44,17 @@ record Decoding(String topic, String format, String valueSchema, String unionBra
     static final int OTHER_TYPE = 2;
 
     static Decoding of(CaseInsensitiveStringMap options) {
-        Registry registry = new Registry(options.get("registry.url"), options.get("registry.secret"), options.get("registry.ca"));
-        return new Decoding(options.get("topic.name"), options.get("value.format"), options.get("value.schema"),
-                options.get("value.branch"), options.get("key.schema"), registry,
-                names(options.get("combine.fields")), names(options.get("combine.summed")));
+        Registry registry =
+                new Registry(options.get("registry.url"), options.get("registry.secret"), options.get("registry.ca"));
+        return new Decoding(
+                options.get("topic.name"),
+                options.get("value.format"),
+                options.get("value.schema"),
+                options.get("value.branch"),
+                options.get("key.schema"),
+                registry,
+                names(options.get("combine.fields")),
+                names(options.get("combine.summed")));
     }
 
     private static List<String> names(String json) {
@@ -48,7 +63,8 @@ record Decoding(String topic, String format, String valueSchema, String unionBra
 
     StructType columns() {
         try {
-            StructType columns = RowShape.columns(value()).add(FATE, DataTypes.IntegerType).add(REASON, DataTypes.StringType);
+            StructType columns =
+                    RowShape.columns(value()).add(FATE, DataTypes.IntegerType).add(REASON, DataTypes.StringType);
             columns = combined == null ? columns : columns.add(WEIGHT, DataTypes.LongType);
             return keySchema == null ? columns : columns.add(KEY, RowShape.columns(Schemas.parseList(keySchema)));
         } catch (BadRecord | AvroRuntimeException unusable) {
@@ -76,6 +92,7 @@ record Decoding(String topic, String format, String valueSchema, String unionBra
             return null;
         }
         Schema schema = Schemas.parseList(keySchema);
-        return new AvroDecoder(new RowShape(schema, List.of(RowShape.columns(schema).fieldNames())), registry);
+        return new AvroDecoder(
+                new RowShape(schema, List.of(RowShape.columns(schema).fieldNames())), registry);
     }
 }

@@ -27,7 +27,8 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private static final UTF8String KEY_SCHEMA_HEADER = UTF8String.fromString("__key_schema_id");
     private static final UTF8String VALUE_SCHEMA_HEADER = UTF8String.fromString("__value_schema_id");
 
-    record Factory(PartitionReaderFactory records, Decoding decoding, StructType columns) implements PartitionReaderFactory {
+    record Factory(PartitionReaderFactory records, Decoding decoding, StructType columns)
+            implements PartitionReaderFactory {
         @Override
         public PartitionReader<InternalRow> createReader(InputPartition partition) {
             List<String> names = List.of(columns.fieldNames());
@@ -36,9 +37,11 @@ final class DecodingReader implements PartitionReader<InternalRow> {
             }
             // A stream is not pruned, and any further column would keep its rows from being merged.
             List<String> kept = names.stream()
-                    .map(name -> name.equals(Decoding.FATE) || decoding.combined().contains(name) ? name : UNUSED)
+                    .map(name ->
+                            name.equals(Decoding.FATE) || decoding.combined().contains(name) ? name : UNUSED)
                     .toList();
-            return new CombiningReader(new DecodingReader(records.createReader(partition), decoding, kept), columns, decoding.summed());
+            return new CombiningReader(
+                    new DecodingReader(records.createReader(partition), decoding, kept), columns, decoding.summed());
         }
     }
 
@@ -76,7 +79,9 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         lastSize = value == null ? 0 : value.length;
         GenericInternalRow row;
         try {
-            row = value == null ? dropped(Decoding.TOMBSTONE) : values.decode(value, header(record, VALUE_SCHEMA_HEADER));
+            row = value == null
+                    ? dropped(Decoding.TOMBSTONE)
+                    : values.decode(value, header(record, VALUE_SCHEMA_HEADER));
             if (keys != null && value != null && !record.isNullAt(KEY)) {
                 set(row, keySlot, decodeKey(record));
             }
@@ -86,7 +91,8 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         }
         if (originSlot >= 0) {
             row.update(originSlot, new GenericInternalRow(new Object[] {
-                record.getInt(PARTITION), record.getLong(OFFSET), record.getLong(TIMESTAMP), bytes(record, KEY), value}));
+                record.getInt(PARTITION), record.getLong(OFFSET), record.getLong(TIMESTAMP), bytes(record, KEY), value
+            }));
         }
         return row;
     }

@@ -27,7 +27,9 @@ final class TopicScan implements Scan {
     private final StructType used;
 
     TopicScan(CaseInsensitiveStringMap options, StructType used) {
-        this.kafka = ((SupportsRead) kafkaSource().getTable(options)).newScanBuilder(options).build();
+        this.kafka = ((SupportsRead) kafkaSource().getTable(options))
+                .newScanBuilder(options)
+                .build();
         this.decoding = Decoding.of(options);
         this.used = used;
     }
@@ -35,7 +37,8 @@ final class TopicScan implements Scan {
     /** By name, as pyspark does not ship it, and so it is not there to compile against. */
     private static SimpleTableProvider kafkaSource() {
         try {
-            Class<?> source = Class.forName(KAFKA_SOURCE, true, Thread.currentThread().getContextClassLoader());
+            Class<?> source =
+                    Class.forName(KAFKA_SOURCE, true, Thread.currentThread().getContextClassLoader());
             return (SimpleTableProvider) source.getConstructor().newInstance();
         } catch (ReflectiveOperationException missing) {
             throw new Failure("SetupError", "this SparkSession lacks spark-sql-kafka.\nSee: twinspark submit-args");
@@ -91,18 +94,69 @@ final class TopicScan implements Scan {
             this.limits = (SupportsTriggerAvailableNow) records;
         }
 
-        @Override public PartitionReaderFactory createReaderFactory() { return decoded(records.createReaderFactory()); }
-        @Override public InputPartition[] planInputPartitions(Offset start, Offset end) { return records.planInputPartitions(start, end); }
-        @Override public Offset initialOffset() { return records.initialOffset(); }
-        @Override public Offset latestOffset() { return records.latestOffset(); }
-        @Override public Offset latestOffset(Offset start, ReadLimit limit) { return limits.latestOffset(start, limit); }
-        @Override public Offset reportLatestOffset() { return limits.reportLatestOffset(); }
-        @Override public Offset deserializeOffset(String json) { return records.deserializeOffset(json); }
-        @Override public ReadLimit getDefaultReadLimit() { return limits.getDefaultReadLimit(); }
-        @Override public void prepareForTriggerAvailableNow() { limits.prepareForTriggerAvailableNow(); }
-        @Override public Map<String, String> metrics(Optional<Offset> consumed) { return ((ReportsSourceMetrics) records).metrics(consumed); }
-        @Override public void commit(Offset end) { records.commit(end); }
-        @Override public void stop() { records.stop(); }
-        @Override public String toString() { return records.toString(); }
+        @Override
+        public PartitionReaderFactory createReaderFactory() {
+            return decoded(records.createReaderFactory());
+        }
+
+        @Override
+        public InputPartition[] planInputPartitions(Offset start, Offset end) {
+            return records.planInputPartitions(start, end);
+        }
+
+        @Override
+        public Offset initialOffset() {
+            return records.initialOffset();
+        }
+
+        @Override
+        public Offset latestOffset() {
+            return records.latestOffset();
+        }
+
+        @Override
+        public Offset latestOffset(Offset start, ReadLimit limit) {
+            return limits.latestOffset(start, limit);
+        }
+
+        @Override
+        public Offset reportLatestOffset() {
+            return limits.reportLatestOffset();
+        }
+
+        @Override
+        public Offset deserializeOffset(String json) {
+            return records.deserializeOffset(json);
+        }
+
+        @Override
+        public ReadLimit getDefaultReadLimit() {
+            return limits.getDefaultReadLimit();
+        }
+
+        @Override
+        public void prepareForTriggerAvailableNow() {
+            limits.prepareForTriggerAvailableNow();
+        }
+
+        @Override
+        public Map<String, String> metrics(Optional<Offset> consumed) {
+            return ((ReportsSourceMetrics) records).metrics(consumed);
+        }
+
+        @Override
+        public void commit(Offset end) {
+            records.commit(end);
+        }
+
+        @Override
+        public void stop() {
+            records.stop();
+        }
+
+        @Override
+        public String toString() {
+            return records.toString();
+        }
     }
 }

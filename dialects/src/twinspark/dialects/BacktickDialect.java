@@ -124,17 +124,20 @@ abstract class BacktickDialect extends JdbcDialect {
     public Option<DataType> getCatalystType(int sqlType, String typeName, int size, MetadataBuilder builder) {
         Metadata column = builder.build();
         int maxDigits = DecimalType.MAX_PRECISION();
-        return Option.apply(switch (sqlType) {
-            case Types.TINYINT -> column.getBoolean("isSigned") ? DataTypes.ByteType : null;
-            case Types.SMALLINT -> column.getBoolean("isSigned") ? DataTypes.ShortType : null;
-            case Types.REAL -> DataTypes.FloatType;
-            // As CHAR(n), Spark would pad the values.
-            case Types.CHAR, Types.VARCHAR -> DataTypes.StringType;
-            // Spark would round the fraction away to make room. This way, a value that does not fit is an error.
-            case Types.DECIMAL, Types.NUMERIC ->
-                size > maxDigits ? new DecimalType(maxDigits, (int) column.getLong("scale")) : null;
-            default -> null;
-        });
+        return Option.apply(
+                switch (sqlType) {
+                    case Types.TINYINT -> column.getBoolean("isSigned") ? DataTypes.ByteType : null;
+                    case Types.SMALLINT -> column.getBoolean("isSigned") ? DataTypes.ShortType : null;
+                    case Types.REAL -> DataTypes.FloatType;
+                        // As CHAR(n), Spark would pad the values.
+                    case Types.CHAR, Types.VARCHAR -> DataTypes.StringType;
+                        // Spark would round the fraction away to make room. This way, a value that does not fit is an
+                        // error.
+                    case Types.DECIMAL, Types.NUMERIC -> size > maxDigits
+                            ? new DecimalType(maxDigits, (int) column.getLong("scale"))
+                            : null;
+                    default -> null;
+                });
     }
 
     @Override

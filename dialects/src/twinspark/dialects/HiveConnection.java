@@ -29,9 +29,12 @@ final class HiveConnection {
                 statement.execute(session);
             }
         }
-        return Call.intercept(Connection.class, connection, call -> call.name().equals("prepareStatement")
-                ? statement((PreparedStatement) call.proceed(), (String) call.arguments()[0])
-                : call.proceed());
+        return Call.intercept(
+                Connection.class,
+                connection,
+                call -> call.name().equals("prepareStatement")
+                        ? statement((PreparedStatement) call.proceed(), (String) call.arguments()[0])
+                        : call.proceed());
     }
 
     /** Sends the SQL as it is. The driver would take a question mark in a name or a comment for a parameter. */

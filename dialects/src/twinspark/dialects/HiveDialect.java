@@ -33,7 +33,7 @@ public final class HiveDialect extends BacktickDialect {
     @Override
     public Option<DataType> getCatalystType(int sqlType, String typeName, int size, MetadataBuilder builder) {
         return switch (sqlType) {
-            // Nested values and intervals arrive as text.
+                // Nested values and intervals arrive as text.
             case Types.ARRAY, Types.STRUCT, Types.JAVA_OBJECT, Types.OTHER -> Option.apply(DataTypes.StringType);
             default -> super.getCatalystType(sqlType, typeName, size, builder);
         };

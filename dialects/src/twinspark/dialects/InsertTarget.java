@@ -32,8 +32,8 @@ record InsertTarget(List<Column> columns) {
                     ResultSet none = statement.executeQuery(query)) {
                 ResultSetMetaData about = none.getMetaData();
                 for (int index = 1; index <= about.getColumnCount(); index++) {
-                    columns.add(new Column(
-                            about.getColumnLabel(index), about.getColumnType(index), about.getScale(index)));
+                    columns.add(
+                            new Column(about.getColumnLabel(index), about.getColumnType(index), about.getScale(index)));
                 }
             }
         }
@@ -42,10 +42,16 @@ record InsertTarget(List<Column> columns) {
 
     void requireFits(int parameter, BigDecimal number) throws SQLException {
         Column column = columns.get(parameter - 1);
-        boolean exact = switch (column.sqlType()) {
-            case Types.DECIMAL, Types.BIGINT, Types.INTEGER, Types.SMALLINT, Types.TINYINT, Types.BOOLEAN -> true;
-            default -> false;
-        };
+        boolean exact =
+                switch (column.sqlType()) {
+                    case Types.DECIMAL,
+                            Types.BIGINT,
+                            Types.INTEGER,
+                            Types.SMALLINT,
+                            Types.TINYINT,
+                            Types.BOOLEAN -> true;
+                    default -> false;
+                };
         if (exact && exceeds(number, column.scale())) {
             throw lossy(column, number.toPlainString());
         }
@@ -53,7 +59,8 @@ record InsertTarget(List<Column> columns) {
 
     void requireFits(int parameter, LocalDateTime time) throws SQLException {
         Column column = columns.get(parameter - 1);
-        boolean losesTime = column.sqlType() == Types.DATE && !time.toLocalTime().equals(LocalTime.MIDNIGHT);
+        boolean losesTime =
+                column.sqlType() == Types.DATE && !time.toLocalTime().equals(LocalTime.MIDNIGHT);
         boolean losesFraction =
                 column.sqlType() == Types.TIMESTAMP && exceeds(BigDecimal.valueOf(time.getNano(), 9), column.scale());
         if (losesTime || losesFraction) {

@@ -33,7 +33,7 @@ final class LensesConnection {
 
     static Connection adapt(Connection connection) {
         return Call.intercept(Connection.class, connection, call -> switch (call.name()) {
-            // With no commit to end it, a transaction must not begin.
+                // With no commit to end it, a transaction must not begin.
             case "setAutoCommit", "setTransactionIsolation", "commit", "rollback" -> null;
             case "createStatement" -> Call.intercept(Statement.class, call.proceed(), LensesConnection::untimed);
             case "prepareStatement" -> prepare(connection, (String) call.arguments()[0]);
@@ -50,10 +50,15 @@ final class LensesConnection {
         if (!picking.matches()) {
             return Call.intercept(PreparedStatement.class, connection.prepareStatement(sql), LensesConnection::untimed);
         }
-        List<String> wanted =
-                Arrays.stream(picking.group(1).split(",")).map(name -> URLDecoder.decode(name, UTF_8)).toList();
-        return Call.intercept(PreparedStatement.class, connection.prepareStatement(picking.group(2)), call ->
-                call.name().equals("executeQuery") ? picked((ResultSet) call.proceed(), wanted) : untimed(call));
+        List<String> wanted = Arrays.stream(picking.group(1).split(","))
+                .map(name -> URLDecoder.decode(name, UTF_8))
+                .toList();
+        return Call.intercept(
+                PreparedStatement.class,
+                connection.prepareStatement(picking.group(2)),
+                call -> call.name().equals("executeQuery")
+                        ? picked((ResultSet) call.proceed(), wanted)
+                        : untimed(call));
     }
 
     /** Spark reads by position, and expects only the columns that it asked for. */
@@ -66,7 +71,8 @@ final class LensesConnection {
         if (!present.containsAll(wanted)) {
             throw new SQLException("The query gave the columns " + present + ", but Spark expects " + wanted + ".");
         }
-        int[] positions = wanted.stream().mapToInt(name -> present.indexOf(name) + 1).toArray();
+        int[] positions =
+                wanted.stream().mapToInt(name -> present.indexOf(name) + 1).toArray();
         return Call.intercept(ResultSet.class, rows, call -> {
             if (call.name().startsWith("get") && call.arguments() != null && call.arguments()[0] instanceof Integer) {
                 call.arguments()[0] = positions[call.index() - 1];

@@ -46,7 +46,9 @@ public final class LensesDialect extends BacktickDialect {
             @Override
             public String build() {
                 String query = query(tableOrQuery(), whereClause());
-                String sql = limit() > 0 ? queryText().limited(query, limit()) : queryText().unterminated(query);
+                String sql = limit() > 0
+                        ? queryText().limited(query, limit())
+                        : queryText().unterminated(query);
                 return LensesConnection.picking(wanted, options.prepareQuery() + sql);
             }
         };

@@ -74,10 +74,12 @@ final class MariaDbConnection {
     private static ResultSet rows(ResultSet rows) {
         return Call.intercept(ResultSet.class, rows, call -> switch (call.name()) {
             case "getBoolean" -> flag(rows, call.index());
-            case "getDate" ->
-                rows.getString(call.index()) == null ? null : Utc.date(time(rows, call.index()).toLocalDate());
-            case "getTimestamp" ->
-                rows.getString(call.index()) == null ? null : Utc.timestamp(time(rows, call.index()));
+            case "getDate" -> rows.getString(call.index()) == null
+                    ? null
+                    : Utc.date(time(rows, call.index()).toLocalDate());
+            case "getTimestamp" -> rows.getString(call.index()) == null
+                    ? null
+                    : Utc.timestamp(time(rows, call.index()));
             default -> call.proceed();
         });
     }

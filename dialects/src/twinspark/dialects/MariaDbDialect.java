@@ -58,7 +58,7 @@ public final class MariaDbDialect extends BacktickDialect {
             case "SMALLINT UNSIGNED", "MEDIUMINT UNSIGNED" -> Option.apply(DataTypes.IntegerType);
             case "INTEGER UNSIGNED", "INT UNSIGNED" -> Option.apply(DataTypes.LongType);
             case "BIT" -> Option.apply(size == 1 ? DataTypes.BooleanType : DataTypes.BinaryType);
-            // A TIME can be negative, or longer than a day.
+                // A TIME can be negative, or longer than a day.
             case "TIME", "uuid" -> Option.apply(DataTypes.StringType);
             default -> super.getCatalystType(sqlType, typeName, size, builder);
         };

@@ -9,11 +9,11 @@ final class MariaDbPushDown extends TypedPushDown {
     @Override
     String comparable(String column, DataType type) {
         return switch (type.typeName()) {
-            // The default collations ignore case, accents and trailing spaces.
+                // The default collations ignore case, accents and trailing spaces.
             case "string" -> "CONVERT(" + column + " USING utf8mb4) COLLATE utf8mb4_nopad_bin";
-            // A BIT would compare as a number.
+                // A BIT would compare as a number.
             case "binary" -> "CAST(" + column + " AS BINARY)";
-            // Beside a bare YEAR, 24 means 2024.
+                // Beside a bare YEAR, 24 means 2024.
             case "short" -> "(" + column + " + 0)";
             case "boolean" -> "(" + column + " <> 0)";
             default -> column;

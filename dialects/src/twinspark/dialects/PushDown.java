@@ -68,9 +68,10 @@ class PushDown {
             return Optional.empty();
         }
         DataType type = ((Literal<?>) operands[0]).dataType();
-        return column(subject).map(column -> operator.equals("<=>")
-                ? column + " IS NOT NULL AND " + compare(column, type, "=", values)
-                : compare(column, type, operator, values));
+        return column(subject)
+                .map(column -> operator.equals("<=>")
+                        ? column + " IS NOT NULL AND " + compare(column, type, "=", values)
+                        : compare(column, type, operator, values));
     }
 
     String compare(String column, DataType type, String operator, List<String> values) {

@@ -14,8 +14,7 @@ final class QueryText {
     private static final Pattern DERIVED_TABLE =
             Pattern.compile("(?is)\\s*\\((.*)\\)\\s*(?:AS\\s+)?(?:\\w+|`[^`]+`)?\\s*");
 
-    private static final String TOKEN =
-            "'(?:[^'\\\\]++|\\\\.)*+'|\"(?:[^\"\\\\]++|\\\\.)*+\"|`[^`]*+`|\\w++|\\S";
+    private static final String TOKEN = "'(?:[^'\\\\]++|\\\\.)*+'|\"(?:[^\"\\\\]++|\\\\.)*+\"|`[^`]*+`|\\w++|\\S";
 
     private final Pattern commentOrToken;
 
@@ -83,7 +82,11 @@ final class QueryText {
 
     private List<MatchResult> tokens(String query) {
         List<MatchResult> tokens = new ArrayList<>();
-        commentOrToken.matcher(query).results().filter(match -> match.group(1) != null).forEach(tokens::add);
+        commentOrToken
+                .matcher(query)
+                .results()
+                .filter(match -> match.group(1) != null)
+                .forEach(tokens::add);
         return tokens;
     }
 }

@@ -61,6 +61,8 @@ final class SelectBuilder extends JdbcSQLQueryBuilder {
     }
 
     private static String[] replaced(String[] items, Map<String, String> replacements) {
-        return Arrays.stream(items).map(item -> replacements.getOrDefault(item, item)).toArray(String[]::new);
+        return Arrays.stream(items)
+                .map(item -> replacements.getOrDefault(item, item))
+                .toArray(String[]::new);
     }
 }

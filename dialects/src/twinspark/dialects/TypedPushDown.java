@@ -104,11 +104,13 @@ abstract class TypedPushDown extends PushDown {
         }
         String part = literal.value().toString();
         int length = part.codePointCount(0, part.length());
-        return column(subject).map(column -> comparable(column, DataTypes.StringType)).map(whole -> switch (name) {
-            case "STARTS_WITH" -> "SUBSTR(" + whole + ", 1, " + length + ") = " + text(part);
-            case "ENDS_WITH" -> "SUBSTR(" + whole + ", -" + length + ") = " + text(part);
-            default -> "INSTR(" + whole + ", " + text(part) + ") > 0";
-        });
+        return column(subject)
+                .map(column -> comparable(column, DataTypes.StringType))
+                .map(whole -> switch (name) {
+                    case "STARTS_WITH" -> "SUBSTR(" + whole + ", 1, " + length + ") = " + text(part);
+                    case "ENDS_WITH" -> "SUBSTR(" + whole + ", -" + length + ") = " + text(part);
+                    default -> "INSTR(" + whole + ", " + text(part) + ") > 0";
+                });
     }
 
     @Override

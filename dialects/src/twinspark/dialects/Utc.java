@@ -20,7 +20,9 @@ final class Utc {
 
     /** Reads a date or a date and time as SQL writes them. */
     static LocalDateTime parse(String text) {
-        return text.contains(" ") ? LocalDateTime.parse(text.replace(' ', 'T')) : LocalDate.parse(text).atStartOfDay();
+        return text.contains(" ")
+                ? LocalDateTime.parse(text.replace(' ', 'T'))
+                : LocalDate.parse(text).atStartOfDay();
     }
 
     static Timestamp timestamp(LocalDateTime clockTime) {

@@ -15,9 +15,12 @@ final class UtcConnection {
     private UtcConnection() {}
 
     static Connection adapt(Connection connection) {
-        return Call.intercept(Connection.class, connection, call -> call.name().equals("prepareStatement")
-                ? statement((PreparedStatement) call.proceed())
-                : call.proceed());
+        return Call.intercept(
+                Connection.class,
+                connection,
+                call -> call.name().equals("prepareStatement")
+                        ? statement((PreparedStatement) call.proceed())
+                        : call.proceed());
     }
 
     private static PreparedStatement statement(PreparedStatement statement) {

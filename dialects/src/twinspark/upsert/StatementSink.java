@@ -27,7 +27,10 @@ import scala.jdk.javaapi.CollectionConverters;
 public final class StatementSink implements CreatableRelationProvider {
     @Override
     public BaseRelation createRelation(
-            SQLContext context, SaveMode mode, scala.collection.immutable.Map<String, String> given, Dataset<Row> rows) {
+            SQLContext context,
+            SaveMode mode,
+            scala.collection.immutable.Map<String, String> given,
+            Dataset<Row> rows) {
         // Spark lowers the case of option names, and a driver's properties are case-sensitive.
         Map<String, String> options = new HashMap<>(CollectionConverters.asJava(
                 given instanceof CaseInsensitiveMap<String> lowered ? lowered.originalMap() : given));
@@ -51,7 +54,8 @@ public final class StatementSink implements CreatableRelationProvider {
             return;
         }
         int batchSize = Integer.parseInt(options.get("batchsize"));
-        try (Connection database = connect(options); PreparedStatement statement = database.prepareStatement(options.get("statement"))) {
+        try (Connection database = connect(options);
+                PreparedStatement statement = database.prepareStatement(options.get("statement"))) {
             database.setAutoCommit(false);
             for (int pending = 1; rows.hasNext(); pending++) {
                 Row row = rows.next();
@@ -75,7 +79,8 @@ public final class StatementSink implements CreatableRelationProvider {
         Properties properties = new Properties();
         properties.putAll(options); // a driver ignores what it does not know
         // DriverManager would not see a driver that came through spark.jars.
-        Class<?> driver = Class.forName(options.get("driver"), true, Thread.currentThread().getContextClassLoader());
+        Class<?> driver = Class.forName(
+                options.get("driver"), true, Thread.currentThread().getContextClassLoader());
         return ((Driver) driver.getConstructor().newInstance()).connect(options.get("url"), properties);
     }
 }
