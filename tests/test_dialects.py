@@ -16,6 +16,7 @@ from pyspark.sql import functions as F
 import twinspark
 from support.hive import hive_sql
 from support.lenses import DRIVER, build_thin_driver, mariadb_driver
+from twinspark import JdbcTable, Settings, aggregate
 from twinspark.java import spark_home
 
 PREFIXES = "spark.twinspark.backtickPrefixes"
@@ -404,6 +405,17 @@ def dialect(spark, url):
 )
 def test_lenses_schema_query_fetches_one_row(spark, table, expected):
     assert dialect(spark, "jdbc:lsql:kafka:x").getSchemaQuery(table) == expected
+
+
+def test_a_pipeline_reads_from_lenses_through_its_configured_driver(lenses, mariadb, tmp_path, name):
+    mariadb.sql(f"CREATE TABLE {name} (code text, n int); INSERT INTO {name} VALUES ('a', 1), ('a', 2), ('b', 4)")
+    (tmp_path / "twinspark.toml").write_text(f'[jdbc]\naddress = "{lenses.options["url"]}"\ndriver = "{DRIVER}"')
+    source = JdbcTable(query=f"SELECT n, code FROM `{name}`;", connection="sql")
+    settings = Settings(config=tmp_path / "twinspark.toml")
+
+    result = aggregate(source, by="code", sum="n", where="n > 1", settings=settings)
+
+    assert list(result.tuples()) == [("a", 2), ("b", 4)]
 
 
 def test_lenses_refuses_to_partition_a_query(lenses):

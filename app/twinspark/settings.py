@@ -160,6 +160,9 @@ class Settings:
 
     def connection(self, kind: type[_C], name: str | None = None) -> _C:
         """The default connection of a kind, or that of the section `[connections.NAME]`."""
+        if name == SQL_SERVER and not self._own_address(kind, name):
+            is_default = (self._own_address(kind, None) or "").startswith(_SQL_SERVER_URLS)
+            name = None if is_default else name
         if (kind.kind, name) not in self._found:
             self._found[kind.kind, name] = self._build(kind, name)
         found: _C = self._found[kind.kind, name]
@@ -205,9 +208,6 @@ class Settings:
             return None
         option = getattr(self, kind.kind) if name is None else None
         address = option or os.environ.get(_variable(kind, name)) or self._section(kind, name).get("address")
-        if not address and name == SQL_SERVER and kind is JdbcConnection:
-            default = self._own_address(kind, None)
-            return default if default and default.startswith(_SQL_SERVER_URLS) else None
         return str(address) if address else None
 
     def _local_address(self, kind: type[Connection], name: str | None) -> str | None:

@@ -28,7 +28,7 @@ class TableReader:
         self.table = table
         self.database = Database(settings.connection(JdbcConnection, table.connection))
         self.cut_at = datetime.now(UTC)
-        query = re.sub(r"[\s;]+$", "", table.query or "")
+        self._query = query = re.sub(r"[\s;]+$", "", table.query or "")
         # The line break ends a trailing comment.
         self.relation = self.database.quote_table(table.name) if table.name else f"({query}\n) AS source"
         self.postgres_columns: list[PostgresColumn] | None = None
@@ -58,7 +58,7 @@ class TableReader:
         if self.postgres_columns is None:
             is_plain_query = self.table.query and not split
             frame = (
-                self.load(spark, query=str(self.table.query))
+                self.load(spark, query=self._query)
                 if is_plain_query
                 else self.load(spark, dbtable=self.relation, **split)
             )
