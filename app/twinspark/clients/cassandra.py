@@ -1,6 +1,7 @@
 """Cassandra's schema through the Python driver, and the options for Spark's connector."""
 
 import hashlib
+import random
 import ssl
 from collections import Counter
 from collections.abc import Iterator
@@ -49,12 +50,16 @@ class Cassandra:
         except ValueError:
             raise SettingsError(f'"{connection.shown}" is not a Cassandra address. Write HOST:PORT.') from None
         self._uses_tls = connection.tls or connection.ca_file is not None
+        # The connector shares a session among equal settings, and a session that met an outage can hang for good.
+        # A value of its own gives each run a new one.
+        self._keep_alive_ms = random.SystemRandom().randrange(60_000, 120_000)
 
     def spark_options(self) -> dict[str, str]:
         connection = self.connection
         options = {
             "connection.host": connection.address,
             "connection.timeoutMS": str(TIMEOUT_SECONDS * 1000),
+            "connection.keepAliveMS": str(self._keep_alive_ms),
             "connection.quietPeriodBeforeCloseMS": "0",
             "output.consistency.level": connection.consistency,
             "output.ignoreNulls": "false",  # or an older run's value would show through a null

@@ -1,7 +1,6 @@
 """A Cassandra table. A row's rank is its write timestamp, so Cassandra itself picks the winner."""
 
 import logging
-import time
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,7 +36,6 @@ _SPARK_TYPES: dict[str, T.DataType] = {
 } | dict.fromkeys(["text", "ascii", "uuid", "timeuuid", "inet"], T.StringType())
 _WRITE_TIME = "twinspark_write_time"
 _SAMPLED_ROWS = 1000
-_SCHEMA_WAIT_SECONDS = 15
 
 
 class CassandraWriter(Writer):
@@ -142,15 +140,7 @@ class CassandraWriter(Writer):
     def write(self, frame: DataFrame) -> None:
         options = self._cassandra.spark_options() | {"keyspace": self._keyspace, "table": self._table}
         rows = self.encode(frame).write.format("org.apache.spark.sql.cassandra").mode("append")
-        deadline = time.monotonic() + _SCHEMA_WAIT_SECONDS
-        while True:
-            try:
-                return rows.options(**options, writetime=_WRITE_TIME).save()
-            except Exception as error:
-                # This is how the connector, whose connection may be older than the table, says that it has not seen it.
-                if "NoClassDefFoundError" not in str(error) or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.2)
+        rows.options(**options, writetime=_WRITE_TIME).save()
 
 
 def _cql_type(data_type: T.DataType) -> str:
