@@ -67,7 +67,7 @@ def test_only_the_fields_used_are_decoded_and_a_limit_stops_early(servers, spark
     servers.produce_bytes(name, [b"garbage"], partition=0)
     frame = Selection(f"SELECT amount FROM {name}", Settings()).frame(spark)
 
-    assert "decoded amount, __fate\n" in frame._jdf.queryExecution().explainString(
+    assert "decoded amount, __fate, __reason, __origin\n" in frame._jdf.queryExecution().explainString(
         spark._jvm.org.apache.spark.sql.execution.ExplainMode.fromString("formatted")
     )
     assert twinspark_json("sql", f"SELECT amount FROM {name} LIMIT 1") == {"rows": [{"amount": "1.00"}]}
