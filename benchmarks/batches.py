@@ -34,7 +34,7 @@ def warm(rounds):
     with ExitStack() as running:
         workers = {name: running.enter_context(started(command)) for name, command in commands.items()}
         runs = {name: functools.partial(_run, name, worker, topic, expected) for name, worker in workers.items()}
-        times = report.interleaved(rounds + 2, warm_ups=3, **runs)
+        times = report.interleaved(rounds + 2, warm_ups=10, **runs)
     report.faster("Warm query", times["ours"], "PySpark", times["spark"], 2)
     report.faster("Warm query", times["ours"], "Flink SQL", times["flink"], 2)
     report.at_most("Warm query", times["ours"], "fetching only", times["fetch"], 1.8)

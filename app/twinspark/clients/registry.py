@@ -79,6 +79,8 @@ class Registry:
             config["basic.auth.user.info"] = self._user_info
         if self._ca_file:
             config["ssl.ca.location"] = str(self._ca_file)
+        elif "https:" not in self.url.lower():
+            config["ssl.ca.location"] = False  # or it would load every public certificate, for nothing
         try:
             return SchemaRegistryClient(config | self.connection.properties)
         except (ValueError, TypeError, OSError) as invalid:

@@ -28,7 +28,6 @@ _READER_OPTIONS = {
     "kafka.request.timeout.ms": "15000",
     "kafkaConsumer.pollTimeoutMs": "30000",
     "fetchOffset.numRetries": "1",
-    "includeHeaders": "true",  # a header may hold the schema id
 }
 
 

@@ -29,11 +29,23 @@ final class CombiningReader implements PartitionReader<InternalRow> {
     private final int[] summed;
     private final int[] precisions;
     private final int weightSlot;
-    private final Map<List<Object>, Group> groups = new HashMap<>();
+    private final Map<Key, Group> groups = new HashMap<>();
     private final Queue<InternalRow> ready = new ArrayDeque<>();
     private long heldBytes;
     private boolean hasEnded;
     private InternalRow current;
+
+    private record Key(Object[] values) {
+        @Override
+        public boolean equals(Object other) {
+            return other instanceof Key key && Arrays.equals(values, key.values);
+        }
+
+        @Override
+        public int hashCode() {
+            return Arrays.hashCode(values);
+        }
+    }
 
     private final class Group {
         final Object[] values;
@@ -107,7 +119,7 @@ final class CombiningReader implements PartitionReader<InternalRow> {
                 values[summed[i]] = Boolean.TRUE;
             }
         }
-        List<Object> key = Arrays.asList(values);
+        Key key = new Key(values);
         Group group = groups.get(key);
         if (group == null || !group.add(amounts)) {
             if (group != null) {

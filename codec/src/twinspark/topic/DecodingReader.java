@@ -4,7 +4,6 @@ import java.io.IOException;
 import java.util.List;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
-import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.connector.metric.CustomTaskMetric;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
@@ -16,16 +15,9 @@ import twinspark.codec.RowDecoder;
 
 /** Gives one row for every Kafka record. A record that cannot be decoded becomes a row with a fate and a reason. */
 final class DecodingReader implements PartitionReader<InternalRow> {
-    // The columns of Spark's Kafka source.
-    private static final int KEY = 0;
-    private static final int VALUE = 1;
-    private static final int PARTITION = 3;
-    private static final int OFFSET = 4;
-    private static final int TIMESTAMP = 5;
-    private static final int HEADERS = 7;
     private static final String UNUSED = "__unused";
-    private static final UTF8String KEY_SCHEMA_HEADER = UTF8String.fromString("__key_schema_id");
-    private static final UTF8String VALUE_SCHEMA_HEADER = UTF8String.fromString("__value_schema_id");
+    private static final String KEY_SCHEMA_HEADER = "__key_schema_id";
+    private static final String VALUE_SCHEMA_HEADER = "__value_schema_id";
 
     record Factory(PartitionReaderFactory records, Decoding decoding, StructType columns)
             implements PartitionReaderFactory {
@@ -45,7 +37,8 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         }
     }
 
-    private final PartitionReader<InternalRow> records;
+    private final PartitionReader<InternalRow> kafka;
+    private final KafkaRecords record;
     private final RowDecoder values;
     private final RowDecoder keys;
     private final int width;
@@ -56,8 +49,9 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private final int originSlot;
     private int lastSize;
 
-    private DecodingReader(PartitionReader<InternalRow> records, Decoding decoding, List<String> columns) {
-        this.records = records;
+    private DecodingReader(PartitionReader<InternalRow> kafka, Decoding decoding, List<String> columns) {
+        this.kafka = kafka;
+        record = new KafkaRecords(kafka);
         values = decoding.valueDecoder(columns);
         keys = decoding.keyDecoder();
         width = columns.size();
@@ -69,21 +63,20 @@ final class DecodingReader implements PartitionReader<InternalRow> {
 
     @Override
     public boolean next() throws IOException {
-        return records.next();
+        return record.next();
     }
 
     @Override
     public GenericInternalRow get() {
-        InternalRow record = records.get();
-        byte[] value = bytes(record, VALUE);
+        byte[] value = record.value();
         lastSize = value == null ? 0 : value.length;
         GenericInternalRow row;
         try {
             row = value == null
                     ? dropped(Decoding.TOMBSTONE)
-                    : values.decode(value, header(record, VALUE_SCHEMA_HEADER));
-            if (keys != null && value != null && !record.isNullAt(KEY)) {
-                set(row, keySlot, decodeKey(record));
+                    : values.decode(value, record.header(VALUE_SCHEMA_HEADER));
+            if (keys != null && value != null && record.key() != null) {
+                set(row, keySlot, decodeKey());
             }
         } catch (BadRecord bad) {
             row = dropped(bad.isOtherType ? Decoding.OTHER_TYPE : Decoding.UNDECODABLE);
@@ -91,7 +84,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         }
         if (originSlot >= 0) {
             row.update(originSlot, new GenericInternalRow(new Object[] {
-                record.getInt(PARTITION), record.getLong(OFFSET), record.getLong(TIMESTAMP), bytes(record, KEY), value
+                record.partition(), record.offset(), record.timestampMicros(), record.key(), value
             }));
         }
         return row;
@@ -101,9 +94,9 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         return lastSize;
     }
 
-    private InternalRow decodeKey(InternalRow record) {
+    private InternalRow decodeKey() {
         try {
-            return keys.decode(record.getBinary(KEY), header(record, KEY_SCHEMA_HEADER));
+            return keys.decode(record.key(), record.header(KEY_SCHEMA_HEADER));
         } catch (BadRecord bad) {
             throw new BadRecord("its key: " + bad.getMessage());
         }
@@ -121,31 +114,13 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         }
     }
 
-    private static byte[] bytes(InternalRow row, int column) {
-        return row.isNullAt(column) ? null : row.getBinary(column);
-    }
-
-    private static byte[] header(InternalRow record, UTF8String name) {
-        if (record.isNullAt(HEADERS)) {
-            return null;
-        }
-        ArrayData headers = record.getArray(HEADERS);
-        for (int i = headers.numElements() - 1; i >= 0; i--) {
-            InternalRow header = headers.getStruct(i, 2);
-            if (name.equals(header.getUTF8String(0))) {
-                return bytes(header, 1);
-            }
-        }
-        return null;
-    }
-
     @Override
     public CustomTaskMetric[] currentMetricsValues() {
-        return records.currentMetricsValues();
+        return kafka.currentMetricsValues();
     }
 
     @Override
     public void close() throws IOException {
-        records.close();
+        kafka.close();
     }
 }
