@@ -16,6 +16,8 @@ from twinspark.settings import Settings
 
 JAR = BUILT / "twinspark.jar"
 DEFAULTS = BUILT / "spark-defaults.conf"
+# With the JVM's own limits, a nearly full heap is collected over and over, and the run neither ends nor fails.
+_COLLECTOR = ["-XX:+UseParallelGC", "-XX:GCTimeLimit=90", "-XX:GCHeapFreeLimit=15"]
 
 
 def tuned_defaults() -> dict[str, str]:
@@ -74,7 +76,7 @@ def local_defaults() -> dict[str, str]:
 def _collector(conf: Mapping[str, str]) -> list[str]:
     """The one with the best throughput, unless the user has chosen: the JVM refuses to start with two."""
     own = conf.get("spark.driver.extraJavaOptions", "") + os.environ.get("JAVA_TOOL_OPTIONS", "")
-    return [] if re.search(r"\+Use\w+GC\b", own) else ["-XX:+UseParallelGC"]
+    return [] if re.search(r"\+Use\w+GC\b", own) else _COLLECTOR
 
 
 def _prepend(conf: dict[str, str], name: str, separator: str, values: list[str]) -> None:
