@@ -22,6 +22,7 @@ _MAYBE_TYPED = f"(?i)^(?:{_PATTERNS}|true|false)$"
 # Each is a kind of value of which any one tells as much as the next, apart from its decimal places.
 _PLAIN_FORMS = (
     r"^-?(0|[1-9]\d{0,17})$",
+    r"^0\d{1,17}$",
     r"^-?(\d{1,18}\.(\d\d?|\d{4,18})|(0|\d{4,18})\.\d{3})$",
     r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:[0-5]\d)?$",
 )
