@@ -38,7 +38,7 @@ servers:
 	@scripts/check-tools.sh $(PYTHON)
 	$(PYTHON) -m venv .venv
 	@echo "Installing the Python packages. pyspark is large, so the first time takes a few minutes."
-	$(PIP) hatchling editables pyspark
+	$(PIP) --use-pep517 hatchling editables pyspark
 	$(PIP) --no-build-isolation --editable '.[dev]'
 	@touch $@
 
