@@ -90,14 +90,15 @@ def test_totals_survive_a_killed_executor_and_no_password_shows(cluster, guarded
     ) as driver:
         eventually(lambda: driver.poll() is not None or "Finished task" in log.read_text(), seconds=300)
         processes = [p for parent in (psutil.Process(driver.pid), *workers) for p in parent.children(recursive=True)]
-        command_lines = " ".join(" ".join(process.cmdline()) for process in processes)
+        commands = {p: " ".join(p.as_dict(["cmdline"], ad_value=[])["cmdline"]) for p in processes}  # some are zombies
         finished_on = log.read_text().split("Finished task")[1].split("(executor ")[1][0]
-        next(p for p in processes if f"--executor-id {finished_on}" in " ".join(p.cmdline())).kill()
+        next(p for p in processes if f"--executor-id {finished_on}" in commands[p]).kill()
         printed = driver.communicate(timeout=600)[0]
 
     assert driver.returncode == 0 and "Lost executor" in log.read_text(), log.read_text()[-3000:]
     expected = {"EUR": 500, "USD": 50_000}
-    assert totals(json.loads(printed)["rows"]) == totals(guarded.cql(f"SELECT * FROM {name}.t")) == expected
+    [result] = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    assert totals(result["rows"]) == totals(guarded.cql(f"SELECT * FROM {name}.t")) == expected
     assert totals(guarded.servers.records(f"{name}_out")) == totals(servers.sql(f"SELECT * FROM {name}")) == expected
     event_log = "".join(file.read_text() for file in events.rglob("events*") if not file.name.endswith(".crc"))
     assert "SparkListenerSQLExecutionStart" in event_log
@@ -106,7 +107,7 @@ def test_totals_survive_a_killed_executor_and_no_password_shows(cluster, guarded
         base64.b64encode(f"ada:{PASSWORD}".encode()).decode(),
         secret_file("postgres").read_text(),
     ):
-        assert secret not in event_log + command_lines + log.read_text()
+        assert secret not in event_log + "".join(commands.values()) + printed + log.read_text()
 
 
 @pytest.mark.parametrize(
