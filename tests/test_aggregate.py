@@ -163,6 +163,9 @@ def test_misspelt_names_get_a_suggestion_and_create_nothing(servers, name):
 
     assert f'topic "{name}" has no field "ammount". Did you mean "amount"?' in field
     assert f'Did you mean "{name}"?' in topic
+    assert "--by a --by b" in twinspark("aggregate", name, "--by", "currency,at", "--count", status=1).stderr
+    assert 'Did you mean "SELECT"?' in twinspark("sql", f"SELEC * FROM {name}", status=2).stderr
+    assert 'Did you mean "up"?' in twinspark("stack", "start", status=2).stderr
     assert f"{name}x" not in servers.topics()
 
 

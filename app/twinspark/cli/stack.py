@@ -1,6 +1,7 @@
 """twinspark stack"""
 
 import json
+from typing import Any
 
 import click
 
@@ -13,7 +14,15 @@ from twinspark.home import home, secret_file
 _services = click.argument("services", nargs=-1, type=click.Choice(list(stack.SERVICES)), metavar="[SERVICE]...")
 
 
-@click.group("stack")
+class _Actions(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        # By spelling alone, click would answer "start" and "stop" with "status".
+        if args[0] in ("start", "stop") and not ctx.resilient_parsing:
+            ctx.fail(f'no such command "{args[0]}". Did you mean "{"up" if args[0] == "start" else "down"}"?')
+        return super().resolve_command(ctx, args)
+
+
+@click.group("stack", cls=_Actions)
 def command() -> None:
     """Run real Kafka, registry, Cassandra and PostgreSQL servers on this machine.
 

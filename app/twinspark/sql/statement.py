@@ -10,9 +10,10 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.tokenizer_core import TokenType
 
-from twinspark.errors import UsageError
+from twinspark.errors import UsageError, did_you_mean
 from twinspark.expressions import quoted
 
+_FIRST_WORDS = ("SELECT", "WITH", "INSERT", "SHOW", "DESCRIBE")
 METADATA = ("_key", "_partition", "_offset", "_ts", "_meta", "_ktype", "_vtype")
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
@@ -51,9 +52,10 @@ def _parse(text: str) -> exp.Expr:
     except sqlglot.ParseError as error:
         place = error.errors[0] if error.errors else {}
         near = f'at line {place["line"]}, near "{place["highlight"]}"' if place else f"({error})"
-        raise UsageError(
-            f"the SQL cannot be read {near}.\nA name with dashes or dots needs backticks: `my-topic`."
-        ) from None
+        first_word = text.split()[0].upper()
+        hint = "" if first_word in _FIRST_WORDS else did_you_mean(first_word, _FIRST_WORDS)
+        advice = hint or "\nA name with dashes or dots needs backticks: `my-topic`."
+        raise UsageError(f"the SQL cannot be read {near}.{advice}") from None
     except sqlglot.TokenError:
         raise UsageError("the SQL has a quote or a comment that is never closed.") from None
     if len(statements) != 1:

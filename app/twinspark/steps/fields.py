@@ -43,7 +43,8 @@ def find_field(schema: StructType, name: str, owner: str) -> Field:
         if found is None:
             known = [".".join([*path, field.name]) for field in fields]
             listing = f"\nIts fields: {', '.join(known)}" if known else ""
-            raise NotFoundError(f'{owner} has no field "{name}".{did_you_mean(name, known)}{listing}')
+            hint = " Name each field by itself, as in --by a --by b." if "," in name else did_you_mean(name, known)
+            raise NotFoundError(f'{owner} has no field "{name}".{hint}{listing}')
         path.append(found.name)
         data_type = found.dataType
         fields = data_type.fields if isinstance(data_type, StructType) else []
