@@ -20,7 +20,7 @@ test-quick: install servers
 	$(BIN)/pytest -m quick
 
 crash-test: install servers
-	$(BIN)/pytest tests/test_crashes.py --kills 50
+	$(BIN)/pytest tests/test_crashes.py --kills 50 -o faulthandler_timeout=0
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
