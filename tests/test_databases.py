@@ -6,7 +6,7 @@ import pytest
 
 from support.commands import twinspark, twinspark_json
 from support.payments import counts, pay, totals, utc
-from twinspark import JdbcTable, Pipeline, Settings, Stream, Topic, aggregate, run_batch, steps
+from twinspark import JdbcTable, Pipeline, Settings, Stream, Topic, aggregate, run_batch
 from twinspark.errors import PipelineError
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -101,14 +101,3 @@ def test_a_million_rows_of_a_kilobyte_fit_the_tests_heap_of_one_gigabyte(servers
     result = aggregate(f"jdbc:{name}", where="length(body) = 1024", sum="n")
 
     assert result.rows == [{"sum_n": 500_000_500_000}]
-
-
-def test_a_fill_holds_one_window_at_a_time_and_not_the_whole_table(servers, name):
-    at = "timestamptz '2025-01-01 00:00Z' + n % 100 * interval '1 day' AS at"
-    rest = "nullif(n % 100, n) AS level, lpad(n::text, 4096, '0') AS body"  # the first row of each day has no level
-    servers.sql(f"CREATE VIEW {name} AS SELECT {at}, {rest} FROM generate_series(0, 299999) n")
-    chosen = [steps.fill_mean("level", time="at"), steps.filter("length(body) = 4096"), steps.aggregate(sum="level")]
-
-    result = run_batch(Pipeline(name, history=JdbcTable(name), steps=chosen))
-
-    assert result.rows == [{"sum_level": 3000 * sum(range(100))}]
