@@ -104,6 +104,7 @@ def test_a_sum_beyond_its_type_fails_loudly(servers, name):
     servers.produce(name, record("big", amount=decimal(38, 18)), [{"amount": Decimal("9" * 20)}] * 2)
 
     assert "overflows" in twinspark("aggregate", name, "--sum", "amount", status=1).stderr
+    assert "overflows" in twinspark("sql", f"SELECT sum(amount) FROM {name}", status=1).stderr
 
 
 def test_sums_in_the_decoder_survive_a_narrow_type_nulls_and_many_groups(servers, name):
@@ -163,7 +164,7 @@ def test_misspelt_names_get_a_suggestion_and_create_nothing(servers, name):
 
     assert f'topic "{name}" has no field "ammount". Did you mean "amount"?' in field
     assert f'Did you mean "{name}"?' in topic
-    assert "--by a --by b" in twinspark("aggregate", name, "--by", "currency,at", "--count", status=1).stderr
+    assert "repeat the option" in twinspark("aggregate", name, "--by", "currency,at", "--count", status=1).stderr
     assert 'Did you mean "SELECT"?' in twinspark("sql", f"SELEC * FROM {name}", status=2).stderr
     assert 'Did you mean "up"?' in twinspark("stack", "start", status=2).stderr
     assert f"{name}x" not in servers.topics()

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
+from twinspark.cli.groups import SuggestingGroup
 from twinspark.cli.reporting import explained_failures
-from twinspark.errors import did_you_mean
 
 # Each name is a module of this package, which defines `command`.
 _COMMANDS = "demo stack load aggregate batch stream verify rejects sql serve init submit-args".split()  # noqa: SIM905
 
 
-class _Commands(click.Group):
+class _Commands(SuggestingGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
 
@@ -23,11 +23,6 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
         return command
-
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f'no such command "{args[0]}".{did_you_mean(args[0], _COMMANDS)}')
-        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         # Importing pyspark makes a million objects that live for good, and looking through them takes a second.

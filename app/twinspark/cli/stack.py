@@ -1,12 +1,14 @@
 """twinspark stack"""
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from typing import ClassVar
 
 import click
 
 from twinspark import stack
 from twinspark.cli import options
+from twinspark.cli.groups import SuggestingGroup
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
 from twinspark.home import home, secret_file
@@ -14,12 +16,8 @@ from twinspark.home import home, secret_file
 _services = click.argument("services", nargs=-1, type=click.Choice(list(stack.SERVICES)), metavar="[SERVICE]...")
 
 
-class _Actions(click.Group):
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        # By spelling alone, click would answer "start" and "stop" with "status".
-        if args[0] in ("start", "stop") and not ctx.resilient_parsing:
-            ctx.fail(f'no such command "{args[0]}". Did you mean "{"up" if args[0] == "start" else "down"}"?')
-        return super().resolve_command(ctx, args)
+class _Actions(SuggestingGroup):
+    synonyms: ClassVar[Mapping[str, str]] = {"start": "up", "stop": "down"}
 
 
 @click.group("stack", cls=_Actions)

@@ -9,6 +9,8 @@ from twinspark.errors import NotFoundError, did_you_mean
 from twinspark.expressions import column
 from twinspark.tracking import HIDDEN
 
+_ONE_BY_ONE = " Name each field by itself: repeat the option or, in Python, give a list."
+
 
 @dataclass(frozen=True)
 class Field:
@@ -43,7 +45,7 @@ def find_field(schema: StructType, name: str, owner: str) -> Field:
         if found is None:
             known = [".".join([*path, field.name]) for field in fields]
             listing = f"\nIts fields: {', '.join(known)}" if known else ""
-            hint = " Name each field by itself, as in --by a --by b." if "," in name else did_you_mean(name, known)
+            hint = _ONE_BY_ONE if "," in name else did_you_mean(name, known)
             raise NotFoundError(f'{owner} has no field "{name}".{hint}{listing}')
         path.append(found.name)
         data_type = found.dataType
