@@ -33,6 +33,21 @@ def test_every_command_works_over_tls_with_passwords(guarded, name, tmp_path):
     assert "s3cret" not in log_file().read_text()
 
 
+def test_no_plan_shows_a_password_whichever_kafka_writer_the_session_prefers(guarded, spark, name):
+    pay(guarded.servers, name, ("EUR", "1"))
+    own, settings = spark.newSession(), Settings(config=guarded.config())
+    own.conf.set("spark.sql.sources.useV1SourceList", "parquet")
+    history = spark._jsparkSession.sharedState().statusStore()
+
+    aggregate(name, sum="amount", to=f"{name}_out", spark=own, settings=settings)
+
+    spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
+    latest = history.executionsList().takeRight(10)
+    plans = [latest.apply(index).physicalPlanDescription() for index in range(latest.size())]
+    assert any(f"{name}_out" in plan for plan in plans) and "s3cret" not in "".join(plans)
+    assert own.conf.get("spark.sql.sources.useV1SourceList") == "parquet"
+
+
 @pytest.mark.parametrize("server", ["kafka", "registry", "cassandra"])
 def test_a_wrong_password_is_named_and_never_shown(guarded, name, server):
     pay(guarded.servers, name, ("EUR", "1"))

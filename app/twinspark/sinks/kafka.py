@@ -17,11 +17,13 @@ from twinspark.pipeline import Topic
 from twinspark.settings import KafkaConnection, RegistryConnection, Settings
 from twinspark.sinks.avro_schemas import field_schema, record_schema
 from twinspark.sinks.writer import Output, Writer
+from twinspark.spark_conf import temporarily
 from twinspark.tracking import RANK
 
 MESSAGE_KEY = "_key"
 RANK_HEADER = "twinspark-rank"
 _ENCODE = "twinspark_encode_avro"
+_V1_SOURCES = "spark.sql.sources.useV1SourceList"
 _PRODUCER_OPTIONS = {
     "kafka.acks": "all",
     "kafka.enable.idempotence": "true",
@@ -35,9 +37,12 @@ _PRODUCER_OPTIONS = {
 
 def produce(records: DataFrame, kafka: Kafka, topic: str) -> None:
     """Sends the columns key, value and headers."""
-    records.write.format("kafka").options(**_PRODUCER_OPTIONS | kafka.spark_options(), topic=topic).mode(
-        "append"
-    ).save()
+    spark = records.sparkSession
+    writer = records.write.format("kafka").options(**_PRODUCER_OPTIONS | kafka.spark_options(), topic=topic)
+    # Spark's newer Kafka writer would show the password in the plan, and so in the UI and the event log.
+    v1_sources = str(spark.conf.get(_V1_SOURCES)).split(",")
+    with temporarily(spark, {} if "kafka" in v1_sources else {_V1_SOURCES: ",".join([*v1_sources, "kafka"])}):
+        writer.mode("append").save()
 
 
 def headers(values: dict[str, Column]) -> Column:
