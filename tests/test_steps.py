@@ -1,12 +1,10 @@
 from decimal import Decimal
 
 import pytest
-from pyspark.sql import functions as F
 
 from support.payments import counts, utc
 from twinspark import steps, try_steps
-from twinspark.errors import DataError, PipelineError
-from twinspark.steps import fill
+from twinspark.errors import PipelineError
 
 pytestmark = pytest.mark.quick
 
@@ -111,11 +109,12 @@ def test_amounts_in_text_are_compared_as_the_numbers_they_are_summed_as(run):
     assert list(result.tuples()) == [(Decimal("109.99"), 100)]
 
 
-def test_a_window_past_the_limit_is_refused(spark):
-    frame = spark.range(fill.MAX_ROWS_IN_WINDOW + 1).withColumn("at", F.lit("2025-01-01"))
+def test_a_batch_fills_a_window_that_is_larger_than_the_tests_heap(spark):
+    body = "repeat(lpad(id, 64, '0'), 64) AS body"
+    frame = spark.range(300_001).selectExpr("nullif(id, 0) AS n", "timestamp '2025-01-01' AS at", body)
+    chosen = [steps.fill_mean("n", time="at"), steps.filter("octet_length(body) = 4096"), steps.aggregate(sum="n")]
 
-    with pytest.raises(DataError, match="shorter window"):
-        try_steps([steps.fill_mean("id", time="at")], frame)
+    assert try_steps(chosen, frame).rows == [{"sum_n": sum(range(300_001)) + Decimal("150000.5")}]
 
 
 def test_a_step_alone_is_a_dataframe_function_that_loses_nothing_silently(spark):

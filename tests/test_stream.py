@@ -10,7 +10,7 @@ from support.commands import twinspark_json
 from support.payments import MOMENT, counts, decimal, pay, record, totals, utc
 from support.servers import eventually
 from twinspark import JdbcTable, Pipeline, Rejects, Stream, Topic, run_batch, run_stream, steps
-from twinspark.errors import CheckpointError, PartialDataError, PipelineError
+from twinspark.errors import CheckpointError, DataError, PartialDataError, PipelineError
 
 pytestmark = pytest.mark.usefixtures("spark")
 SUM = steps.aggregate(by="currency", sum="amount")
@@ -67,6 +67,30 @@ def test_a_reading_shows_at_once_and_its_filled_value_follows_the_mean(servers, 
             seen.append([row["amount"] for row in servers.sql(f"SELECT amount FROM {name} ORDER BY at")])
 
     assert seen == [[10], [10, 10], [10, 20, 30]]
+    unwritten = replace(fill, name=f"{name}_whole", sinks=[])
+    for at_once in (run_batch(unwritten), run_stream(unwritten, once=True)):
+        assert sorted(row["amount"] for row in at_once.rows) == [10, 20, 30]
+
+
+def test_a_window_with_more_rows_than_a_stream_holds_is_named(servers, name, monkeypatch):
+    monkeypatch.setattr("twinspark.steps.fill.MAX_ROWS_IN_WINDOW", 2)
+    pay(servers, name, *[("EUR", "1", "2025-01-01")] * 2, *[("EUR", "1", "2025-01-02")] * 3)
+
+    with pytest.raises(DataError, match=r"2025-01-02.* more than 2 rows.\nUse a shorter window"):
+        run_stream(Pipeline(name, live=Topic(name), steps=[steps.fill_mean("amount", time="at")]), once=True)
+
+
+def test_a_total_that_outgrows_its_type_in_a_later_micro_batch_fails_and_is_never_null(servers, name):
+    largest = Decimal("9" * 20)
+    pipeline = into_table(name, steps.aggregate(sum="amount"))
+    servers.produce(name, record("big", amount=decimal(38, 18)), [{"amount": largest}])
+    with Stream(pipeline) as stream:
+        caught_up(stream, 1)
+        servers.produce(name, record("big", amount=decimal(38, 18)), [{"amount": largest}])
+        with pytest.raises(DataError, match="overflows"):
+            caught_up(stream, 2)
+
+    assert totals(servers.sql(f"SELECT * FROM {name}"), key="scope") == {"all": largest}
 
 
 def test_the_future_is_rejected_the_late_are_counted_and_state_stays_bounded(servers, name, caplog):
@@ -192,7 +216,11 @@ def test_a_checkpoint_refuses_other_logic_other_data_and_a_second_stream(servers
             Stream(pipeline)
 
     tenfold = replace(pipeline, steps=[steps.derive("amount", "amount * 10"), SUM])
-    for other, cause in [(tenfold, "steps"), (replace(pipeline, sinks=[JdbcTable(f"{name}_2")]), "sinks")]:
+    for other, cause in [
+        (tenfold, "steps"),
+        (replace(pipeline, sinks=[JdbcTable(f"{name}_2")]), "sinks"),
+        (into_table(name, SUM, key=["currency", "sum_amount"]), "keys"),
+    ]:
         with pytest.raises(CheckpointError, match=f"{cause}.*\n.*--rebuild"):
             Stream(other)
     run_stream(tenfold, once=True, rebuild=True)

@@ -4,8 +4,7 @@ import json
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -19,9 +18,11 @@ from twinspark.run.counts import Counts
 from twinspark.run.plan import Plan
 from twinspark.run.progress import Progress, count_micro_batch
 from twinspark.sources.topic import TopicReader
+from twinspark.spark_conf import temporarily
 from twinspark.spark_errors import explained, summary
 
 _OUTPUT = "twinspark_output"
+_PARTITIONS = "spark.sql.shuffle.partitions"
 _MIN_STATE_PARTITIONS = 8
 
 
@@ -58,7 +59,7 @@ class MicroBatches:
         writer = counted.writeStream.outputMode("update").option("checkpointLocation", checkpoint)
         writer = writer.foreachBatch(handle_and_remember_failure)
         try:
-            with _fitting_state_partitions(frame.sparkSession):
+            with temporarily(frame.sparkSession, _settings_to_start_with(frame.sparkSession, plan)):
                 self.query: StreamingQuery = (writer.trigger(availableNow=True) if once else writer).start()
         except AnalysisException as error:
             raise PipelineError(f"{_first_unstreamable(plan)} cannot run as a stream: {summary(error)}") from error
@@ -133,18 +134,16 @@ class MicroBatches:
         self.query.stop()
 
 
-@contextmanager
-def _fitting_state_partitions(spark: SparkSession) -> Iterator[None]:
-    """A new stream fixes their number for good, and Spark's default of 200 costs seconds in every micro-batch."""
-    setting = "spark.sql.shuffle.partitions"
-    if spark.conf.get(setting, None) is not None:
-        yield
-        return
-    spark.conf.set(setting, max(_MIN_STATE_PARTITIONS, spark.sparkContext.defaultParallelism))
-    try:
-        yield
-    finally:
-        spark.conf.unset(setting)
+def _settings_to_start_with(spark: SparkSession, plan: Plan) -> dict[str, str]:
+    """A query keeps a copy of the settings that it was started with."""
+    settings = {}
+    if spark.conf.get(_PARTITIONS, None) is None:
+        # A new stream fixes their number for good, and Spark's default of 200 costs seconds in every micro-batch.
+        settings[_PARTITIONS] = str(max(_MIN_STATE_PARTITIONS, spark.sparkContext.defaultParallelism))
+    if plan.shape.kind == "filled":
+        # Spark would gather the rows of up to 128 windows on the heap at once. Sorting holds one, and can spill.
+        settings["spark.sql.execution.useObjectHashAggregateExec"] = "false"
+    return settings
 
 
 def _first_unstreamable(plan: Plan) -> str:

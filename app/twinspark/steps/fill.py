@@ -1,6 +1,6 @@
 """Filling missing values with their window's mean."""
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DecimalType, DoubleType, FloatType, NumericType
 
@@ -15,6 +15,7 @@ from twinspark.tracking import GROUP, ORIGIN, SPAN
 
 MAX_ROWS_IN_WINDOW = 250_000
 _MEAN_SCALE = 10
+_ROWS = "__rows"
 
 
 @step
@@ -35,21 +36,23 @@ def fill_mean(
     filled = [_as_real_values(flow, flow.field(name), sentinel) for name in names]
     flow.check_for_sinks()
     add_windows(flow, window, time, zone)
+    keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
+    means = {f"__mean{index}": F.avg(column(name)) for index, name in enumerate(filled)}
     # A stream's state holds each row, and has no use for its original bytes.
     carried = flow.columns + ([ORIGIN] if flow.ledger and flow.is_counting and not flow.is_stream else [])
-    keys = [flow.field(name).value.alias(f"__by{index}") for index, name in enumerate(as_list(by))]
-    types = {name: flow.frame.schema[name].dataType for name in filled}
-    means = [F.avg(column(name)).cast(types[name]).alias(f"mean{index}") for index, name in enumerate(filled)]
-    windows = flow.frame.groupBy(SPAN, *keys).agg(F.collect_list(F.struct(*columns(carried))).alias("rows"), *means)
+    frame, group = flow.frame.withColumns(keys), [SPAN, *keys]
+    if flow.is_stream:
+        rows = _gathered_beside_means(frame, carried, group, means, flow.step)
+    else:
+        rows = frame.withColumns({name: mean.over(Window.partitionBy(*group)) for name, mean in means.items()})
 
-    row = F.col("row")
-    values = {name: row[name] for name in carried}
-    values |= {name: F.coalesce(row[name], F.col(f"mean{index}")) for index, name in enumerate(filled)}
+    values = {name: column(name) for name in carried}
+    for name, mean in zip(filled, means, strict=True):
+        values[name] = F.coalesce(column(name), F.col(mean).cast(frame.schema[name].dataType))
     # Only a row with a filled value depends on how much of its window was seen.
-    has_gap = F.array_contains(F.array(*(row[name].isNull() for name in filled)), True)
+    has_gap = F.array_contains(F.array(*(column(name).isNull() for name in filled)), True)
     values[SPAN] = F.when(has_gap, F.col(SPAN))
-    values[GROUP] = to_json(F.struct(SPAN, *(f"__by{index}" for index in range(len(keys)))))
-    rows = windows.select("*", F.explode(_within_limit(flow)).alias("row"))
+    values[GROUP] = to_json(F.struct(*group))
     flow.frame = rows.select(*(value.alias(name) for name, value in values.items()))
     flow.shape = Shape(
         "filled",
@@ -75,7 +78,13 @@ def _as_real_values(flow: Flow, field: Field, sentinel: Sentinel | None) -> str:
     return field.name
 
 
-def _within_limit(flow: Flow) -> Column:
+def _gathered_beside_means(
+    frame: DataFrame, carried: list[str], group: list[str], means: dict[str, Column], step_name: str
+) -> DataFrame:
+    """A stream has no window functions, so its state holds all rows of a window in one value."""
+    gathered = F.collect_list(F.struct(*columns(carried))).alias(_ROWS)
+    windows = frame.groupBy(*group).agg(gathered, *(mean.alias(name) for name, mean in means.items()))
     advice = f" holds more than {MAX_ROWS_IN_WINDOW:,} rows.\nUse a shorter window, or by=."
-    refusal = failure(DataError, sentence(f"{flow.step}: the window that starts at ", F.col(SPAN)["start"], advice))
-    return F.when(F.size("rows") > MAX_ROWS_IN_WINDOW, refusal).otherwise(F.col("rows"))
+    refusal = failure(DataError, sentence(f"{step_name}: the window that starts at ", F.col(SPAN)["start"], advice))
+    within_limit = F.when(F.size(_ROWS) > MAX_ROWS_IN_WINDOW, refusal).otherwise(F.col(_ROWS))
+    return windows.select(*group, *means, F.inline(within_limit))
