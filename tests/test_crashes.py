@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import pytest
 
-from support.commands import QUICK_CONF, running, twinspark_json, write_job
+from support.commands import QUICK_CONF, running, twinspark, twinspark_json, write_job
 from support.payments import pay, totals, utc
 from support.servers import eventually
 
@@ -79,3 +79,28 @@ def test_the_serving_table_equals_the_batch_after_kills(servers, name, tmp_path,
     assert totals(servers.latest_by_key(f"{name}_out").values()) == expected
     assert len(twinspark_json("rejects", name)["rows"]) == load.bad_records
     assert totals(twinspark_json("batch", job, "--max-rejects", "100%")["rows"]) == expected
+
+
+@pytest.mark.usefixtures("spark")
+def test_a_kill_between_two_sinks_counts_nothing_twice(servers, name, tmp_path):
+    pay(servers, name)
+    sinks = ["--to", f"cassandra:{name}.t", "--to", f"{name}_out", "--to", f"jdbc:{name}"]
+    command = ["aggregate", name, "--by", "currency", "--sum", "amount", *sinks, "--stream", "--once"]
+    twinspark(*command)
+    pay(servers, name, ("EUR", "10.00"))
+
+    with servers.transaction() as blocker:
+        blocker.execute(f"LOCK TABLE {name} IN SHARE MODE")  # holds the stream up before its last sink
+        with running(*command, *QUICK_CONF, log=(log := tmp_path / "killed.log")) as stream:
+            waiting = "SELECT pid FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
+            writers = eventually(lambda: stream.poll() is not None or servers.sql(waiting, name), seconds=300)
+            assert stream.poll() is None, log.read_text()
+            os.killpg(stream.pid, signal.SIGKILL)
+    eventually(lambda: not servers.sql("SELECT 1 FROM pg_stat_activity WHERE pid = %s", writers[0]["pid"]))
+    assert totals(servers.cql(f"SELECT * FROM {name}.t")) == {"EUR": 10}
+    assert servers.sql(f"SELECT * FROM {name}") == []
+
+    twinspark(*command)
+
+    assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 10}
+    assert servers.records(f"{name}_out") == [{"currency": "EUR", "sum_amount": 10}] * 2

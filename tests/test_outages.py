@@ -5,7 +5,7 @@ from support.mariadb import free_port
 from support.payments import counts, pay, totals
 from support.servers import eventually
 from twinspark import Settings, Stream, aggregation, run_batch, run_stream
-from twinspark.errors import ServerError
+from twinspark.errors import CheckpointError, ServerError
 from twinspark.home import ServerRecord
 from twinspark.stack import control
 
@@ -48,6 +48,16 @@ def test_a_registry_outage_is_never_a_reject(guarded, name):
         guarded.front.outage = None
 
     assert run_stream(pipeline, once=True, settings=settings).counts.as_dict() == counts(1, 1)
+
+
+def test_a_checkpoint_is_refused_on_another_cluster_with_the_same_topic(servers, guarded, name):
+    for cluster in (servers, guarded.servers):
+        pay(cluster, name, ("EUR", "1"))
+    pipeline = aggregation(name, sum="amount", live=True)
+    run_stream(pipeline, once=True)
+
+    with pytest.raises(CheckpointError, match=r"Kafka cluster.*\n.*--rebuild"):
+        Stream(pipeline, settings=Settings(config=guarded.config()))
 
 
 def test_servers_killed_under_a_stream_lose_nothing(guarded, name):

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -122,10 +122,15 @@ class Servers:
     def cql(self, statement, *parameters):
         return list(self.cassandra.execute(statement, parameters or None))
 
-    def sql(self, statement, *parameters):
+    @contextmanager
+    def transaction(self):
         password = Path(os.environ["TWINSPARK_HOME"], "stack", "postgres", "secret").read_text()
         url = self.addresses["jdbc"].removeprefix("jdbc:")
         with closing(psycopg2.connect(url, password=password)) as database, database, database.cursor() as cursor:
+            yield cursor
+
+    def sql(self, statement, *parameters):
+        with self.transaction() as cursor:
             cursor.execute(statement, parameters or None)
             columns = [column.name for column in cursor.description or []]
             return [dict(zip(columns, row, strict=True)) for row in cursor] if columns else []
