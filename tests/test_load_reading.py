@@ -41,6 +41,7 @@ SAVED_AGAIN = {
     "two header rows": "When,,What,\n" + CLEAN,
     "empty rows and columns": "\n" + "".join(f",{line},,\n,,,,,,\n \n" for line in CLEAN.splitlines()),
     "totals": CLEAN + "Total,1161.89,,\n",
+    "totals, every cell filled": CLEAN + "Total,1161.89,all,all\n",
     "decimal comma": amounts("1.234,50", "-72,61"),
     "spaces, typographic minus": amounts("1\u00a0234,5", "\u221272,61"),
     "accountant": amounts("$1,234.50", "($72.61)"),
@@ -72,6 +73,9 @@ def test_a_file_saved_another_way_gives_the_same_rows(command, content):
         ("a,b\n1,2\nSubtotal,2\n3,4\n", ["line 3", "--totals"], ["--totals", "skip"], [1, 3]),
         ("a,b\nShell,2\nTotal,5\n", ["line 3", "--totals"], ["--totals", "keep"], ["Shell", "Total"]),
         ("a,b\nx,2\ny,5\n,7\n", ["line 4", "totals"], ["--totals", "keep"], ["x", "y", None]),
+        ("a,b,c\nx,EUR,2\ny,EUR,5\n,EUR,7\n", ["line 4", "totals"], ["--totals", "keep"], ["x", "y", None]),
+        ("a,b,c\nx,u,2\ny,v,5\nz,Total,7\n", ["line 4", "totals"], ["--totals", "keep"], ["x", "y", "z"]),
+        ("a,b,c\nx,EUR,2\ny,USD,5\nTotal,EUR,2\nTotal,USD,5\n", ["line 4"], ["--totals", "skip"], ["x", "y"]),
         ("a,2024\nx,1\n", ["line 1", "--header-line"], ["--header-line", "1"], ["x"]),
         ('{"a": 1.5}\n{"a": "soon"}\n', ["line 2", "--text a"], ["--text", "a"], ["1.5", "soon"]),
     ],
@@ -144,6 +148,11 @@ def test_a_skipped_totals_row_is_announced_and_counted(command):
     assert "totals, from line 4" in twinspark(*command(SAVED_AGAIN["totals"])).stderr
     counts = twinspark_json(*command(SAVED_AGAIN["totals"]))["counts"]
     assert {name: count for name, count in counts.items() if count} == {"read": 3, "kept": 2, "filtered": 1}
+
+
+def test_a_shop_named_total_is_no_row_of_totals(command):
+    content = "shop,day,amount\nTotal,2025-01-01,5\nTotal Energies,soon,2\nTotal,2025-01-02,9\n"
+    assert twinspark_json(*command(content, "--text", "day"))["counts"]["kept"] == 3
 
 
 def test_values_far_down_a_long_file_count(command):

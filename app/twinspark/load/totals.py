@@ -1,6 +1,7 @@
 """Rows of totals in a CSV file. Loaded as data, one would double every sum."""
 
 import logging
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
@@ -16,7 +17,8 @@ from twinspark.text import plural
 
 log = logging.getLogger(__name__)
 
-_LABEL = r"(?i)^((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|gesamtsumme)($|[ :])|. total:?$"
+_WORD = r"(?i)^((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|gesamtsumme)"
+_LABEL = rf"{_WORD}($|[ :])|. total:?$"
 _Row = dict[str, str]
 
 
@@ -53,11 +55,8 @@ class Totals:
             if not (is_proven or self._choice == "skip"):
                 raise self._unsure(line, row, "Give --totals skip to leave such rows out")
             log.warning("skipped %s of totals, from line %d. If that is data, give --totals keep.", self._count, line)
-        elif profile.count > 2 and last and all(map(scan_number, last.values())):
-            is_only_gap = any(name not in last and c.count == profile.count - 1 for name, c in profile.fields.items())
-            # The row is among the batches, so a column that it totals adds up to twice its value.
-            if is_only_gap and all(_are_sums(last, batches, profile, times=2)):
-                raise self._unsure(last_line, last, "Remove it from the file")
+        elif profile.count > 2 and _is_last_a_total(last, batches, profile):
+            raise self._unsure(last_line, last, "Remove it from the file")
 
     @property
     def _count(self) -> str:
@@ -75,10 +74,19 @@ def _row(batch: Batch, index: int) -> _Row:
 
 
 def _is_summary(row: _Row, width: int) -> bool:
-    """A payment to a shop named Total has a date, or an id before the name, or every cell filled."""
+    """A payment to a shop named Total has a date or an id before the name, or else a longer name and no empty cell."""
     numbers = sum(bool(scan_number(cell)) for cell in row.values())
     has_date = any(map(MOMENT.fullmatch, row.values()))
-    return numbers > 0 and not has_date and (len(row) < width or numbers == width - 1)
+    is_bare_label = bool(re.fullmatch(f"{_WORD}:?", next(iter(row.values()))))
+    return numbers > 0 and not has_date and (is_bare_label or len(row) < width or numbers == width - 1)
+
+
+def _is_last_a_total(last: _Row, batches: Iterable[Batch], profile: Profile) -> bool:
+    """The row is among the batches, so a column that it totals adds up to twice its value."""
+    if any(re.search(_LABEL, cell) for cell in last.values()):
+        return any(_are_sums(last, batches, profile, times=2))
+    is_only_gap = any(name not in last and c.count == profile.count - 1 for name, c in profile.fields.items())
+    return is_only_gap and set(_are_sums(last, batches, profile, times=2)) == {True}
 
 
 def _are_sums(row: _Row, batches: Iterable[Batch], profile: Profile, times: int) -> Iterable[bool]:
