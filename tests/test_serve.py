@@ -51,8 +51,12 @@ def test_the_jdbc_job_gives_the_main_jobs_totals(servers):
 def test_new_topics_and_records_appear_and_a_bad_record_fails_the_query(servers, served, name):
     topic = f"{name}.pay-ments"
     query = f"SELECT currency, amount FROM `{topic}` WHERE _vtype='AVRO' AND _ktype='STRING' LIMIT 1000000"
+    for namesake in (f"{name}_a", f"{name}_A"):
+        pay(servers, namesake, ("EUR", "1"))
     pay(servers, topic, ("EUR", "1.50"))
     wait_for_view(f"`{topic}`")
+    with pytest.raises(TwinsparkError):  # either topic's total would be wrong for the other
+        through_jdbc(f"SELECT * FROM {name}_a")
     pay(servers, topic, ("it's", "2.00"))
 
     assert sorted(through_jdbc(query)) == [("EUR", Decimal("1.5")), ("it's", 2)]

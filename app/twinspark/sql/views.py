@@ -5,6 +5,7 @@ A view reads to the end of its topic in each query, so only new topics and new s
 
 import logging
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from pyspark.sql import SparkSession
@@ -39,12 +40,20 @@ class Views:
         except TwinsparkError as outage:
             self._warn_once(str(outage))
             return
+        topics = self._without_namesakes(topics)
         for gone in self._seen_as.keys() - topics:
             self._spark.sql(f"DROP VIEW IF EXISTS {quoted(gone)}")
             del self._seen_as[gone]
             self._next_check.pop(gone, None)
         with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(self._check, [t for t in topics if self._next_check.get(t, 0) <= time.monotonic()]))
+
+    def _without_namesakes(self, topics: list[str]) -> list[str]:
+        """Spark's names ignore case, so one such topic's view would answer for the other."""
+        spellings = Counter(topic.lower() for topic in topics)
+        if namesakes := [topic for topic in topics if spellings[topic.lower()] > 1]:
+            self._warn_once(f"no view for topics whose names differ only in case: {', '.join(namesakes)}")
+        return [topic for topic in topics if topic not in namesakes]
 
     def _check(self, topic: str) -> None:
         try:
