@@ -1,6 +1,6 @@
 import pytest
 
-from support.commands import twinspark
+from support.commands import twinspark, twinspark_json, write_job
 from support.mariadb import free_port
 from support.payments import counts, pay, totals
 from support.servers import eventually
@@ -58,6 +58,22 @@ def test_a_checkpoint_is_refused_on_another_cluster_with_the_same_topic(servers,
 
     with pytest.raises(CheckpointError, match=r"Kafka cluster.*\n.*--rebuild"):
         Stream(pipeline, settings=Settings(config=guarded.config()))
+
+
+def test_rejects_are_listed_from_the_cluster_that_holds_the_history(servers, guarded, name, tmp_path):
+    for cluster in (servers, guarded.servers):
+        pay(cluster, name, ("EUR", "1"))
+    guarded.servers.produce_bytes(name, [b"garbage"])
+    addresses = guarded.servers.addresses
+    (config := tmp_path / "twinspark.toml").write_text(
+        "".join(f'[connections.archive.{kind}]\naddress = "{addresses[kind]}"\n' for kind in ("kafka", "registry"))
+    )
+    sources = {"history": f"Topic('{name}', connection='archive')", "live": f"Topic('{name}')"}
+    job = write_job(tmp_path, name=repr(name), **sources, sinks=f"[Topic('{name}_out')]", max_rejects=1)
+
+    twinspark("batch", job, "--config", config)
+
+    assert len(twinspark_json("rejects", job, "--config", config)["rows"]) == 1
 
 
 def test_servers_killed_under_a_stream_lose_nothing(guarded, name):

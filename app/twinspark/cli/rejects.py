@@ -37,24 +37,29 @@ def command(name: str, limit: int | None, output_format: str, settings: "Setting
     from twinspark.clients.rejects import Reject, is_rejects_topic, read_rejects
     from twinspark.settings import KafkaConnection
 
-    topics, connection = [f"{name}.rejects", name], None
+    topics = [f"{name}.rejects", name]
+    connections: list[str | None] = [None]
     if name.endswith(".py"):
         pipeline = load_job(name, settings)
-        source = pipeline.live or pipeline.batch_source
-        topics, connection = (
-            [str(pipeline.named_rejects.topic)],
-            source.connection if isinstance(source, Topic) else None,
-        )
-    kafka = Kafka(settings.connection(KafkaConnection, connection))
-    existing = kafka.topics()
-    topic = next((topic for topic in topics if topic in existing and is_rejects_topic(kafka, topic)), None)
-    rejects = itertools.islice(read_rejects(kafka, topic) if topic else [], limit)
+        topics = [str(pipeline.named_rejects.topic)]
+        # A reject stays on the cluster that its record came from.
+        sources = (pipeline.history, pipeline.live)
+        connections = [source.connection for source in sources if isinstance(source, Topic)] or connections
+    opened = [Kafka(settings.connection(KafkaConnection, connection)) for connection in connections]
+    clusters = {kafka.cluster_id(): kafka for kafka in opened}
+    existing: list[str] = []
+    found = []
+    for kafka in clusters.values():
+        existing += (there := kafka.topics())
+        if topic := next((each for each in topics if each in there and is_rejects_topic(kafka, each)), None):
+            found.append(read_rejects(kafka, topic))
+    rejects = itertools.islice(itertools.chain(*found), limit)
     columns = [field.name for field in fields(Reject)]
     if output_format != "table":
         print_rows(columns, map(astuple, rejects), output_format)
     elif rows := [(*astuple(reject)[:5], _preview(reject.value)) for reject in rejects]:
         print_rows([*columns[:5], "value"], rows, output_format)
-    if topic is None:
+    if not found:
         known = [each.removesuffix(".rejects") for each in existing if each.endswith(".rejects")]
         say(f'No rejects: there is no topic "{topics[0]}".{did_you_mean(name, known)}')
 
