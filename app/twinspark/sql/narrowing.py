@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
+import sqlglot
 from pyspark.sql import SparkSession
 from sqlglot import exp
 
@@ -12,7 +13,10 @@ from twinspark.sql.statement import Reference
 
 _SPELLINGS = {"_meta.partition": "_partition", "_meta.offset": "_offset", "_meta.timestamp": "_ts"}
 _OPERATORS: dict[type[exp.Expr], str] = {exp.EQ: "=", exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<="}
+_NOW = sqlglot.parse_one("now()", "spark")
 _MIRRORED = str.maketrans("<>", "><")
+_TIME_PARTS = (exp.Literal, exp.Cast, exp.DataType, exp.CurrentTimestamp, exp.CurrentDate, exp.Paren)
+_INTERVAL_PARTS = (exp.Add, exp.Sub, exp.Interval, exp.Var)
 _TYPES = {
     "_ktype": ("STRING", "AVRO", "JSON", "BYTES", "INT", "LONG"),
     "_vtype": ("AVRO", "JSON", "STRING", "BYTES", "INT", "LONG"),
@@ -80,13 +84,21 @@ def narrow_offsets(reference: Reference, start: Offsets, end: Offsets) -> tuple[
     return first, {p: max(first[p], min(end[p], offsets.stop)) if p in wanted else first[p] for p in first}
 
 
+def _is_plain_time(value: exp.Expr) -> bool:
+    """Whether sqlglot writes it back with the same meaning. `- INTERVAL 1 HOUR 30 MINUTES` becomes -1h +30m."""
+    has_plain_parts = all(isinstance(node, _TIME_PARTS + _INTERVAL_PARTS) or node == _NOW for node in value.walk())
+    return has_plain_parts and not value.is_number and len(list(value.find_all(exp.Interval))) <= 1
+
+
 def time_range(reference: Reference, spark: SparkSession) -> tuple[datetime | None, datetime | None]:
     """Since and until, where until is exclusive."""
     since, until = [], []
     for operator, values in _comparisons(reference, "_ts"):
+        if not all(map(_is_plain_time, values)):
+            continue
         constants = ", ".join(f"unix_micros(try_cast({value.sql('spark')} AS TIMESTAMP))" for value in values)
         micros = spark.sql(f"SELECT {constants}").collect()[0]
-        if None in micros or any(value.is_number for value in values):
+        if None in micros:
             continue
         moments = [datetime.fromtimestamp(0, UTC) + timedelta(microseconds=each) for each in micros]
         if "<" not in operator:
