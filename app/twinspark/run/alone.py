@@ -34,9 +34,9 @@ def strictly(records: Records) -> DataFrame:
         origin["offset"].isNotNull(), sentence(", partition ", origin["partition"], ", offset ", origin["offset"])
     )
     message = F.concat(F.lit(f"cannot read {records.source}"), F.coalesce(place, F.lit("")), F.lit(": "), F.col(REASON))
-    is_kept = F.when(
-        F.col(FATE).isin(*records.rejected_fates), failure(BadRecordError, message).cast("boolean")
-    ).otherwise(F.col(FATE).isNull())
+    # Spark moves no later condition before one with a random term. There, it could drop a bad record unseen.
+    refusal = failure(BadRecordError, message).cast("double") > F.rand(0)
+    is_kept = F.when(F.col(FATE).isin(*records.rejected_fates), refusal).otherwise(F.col(FATE).isNull())
     return records.frame.where(is_kept).drop(FATE, REASON)
 
 
