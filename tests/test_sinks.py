@@ -109,6 +109,22 @@ def test_money_with_no_currency_is_stored_under_a_placeholder(servers, name):
     assert '"(null)"' in run.stderr
 
 
+def test_keys_that_a_sink_would_merge_never_share_a_row(servers, spark, name):
+    pay(servers, name, (None, "1.00"), ("(null)", "2.00"))
+    servers.sql(f"CREATE TABLE {name}_u (k uuid PRIMARY KEY, n int)")
+    key = "0a1b2c3d-0000-4000-8000-00000000000f"
+
+    by_sql = twinspark("sql", f"SELECT currency, sum(amount) FROM {name} GROUP BY 1", "--to", f"jdbc:{name}", status=1)
+    into_topic = api.aggregate(name, by="currency", sum="amount", to=f"{name}_out", max_rejects=1)
+    api.write(spark.sql(f"SELECT '{key}' AS k, 1 AS n"), f"jdbc:{name}_u")
+
+    assert 'the key {"currency":"(null)"}' in by_sql.stderr
+    assert into_topic.counts.as_dict() == counts(2, 1, rejected=1)
+    with pytest.raises(DataError, match="lower case"):
+        api.write(spark.sql(f"SELECT upper('{key}') AS k, 2 AS n"), f"jdbc:{name}_u")
+    assert servers.sql(f"SELECT n FROM {name}_u") == [{"n": 1}]
+
+
 def test_keys_that_cassandra_cannot_hold_are_rejected(servers, name):
     times = [None, *(utc(f"2025-01-01 10:00:00.{micros}") for micros in ("000100", "000900", "001000"))]
     servers.produce(name, record("event", at=["null", MOMENT]), [{"at": at} for at in times])
@@ -127,6 +143,8 @@ def test_two_different_rows_with_one_key_are_an_error_that_shows_it(servers, nam
         api.run_batch(pipeline)
     with pytest.raises(DuplicateKeyError, match=r'the key \{"currency":"EUR"}'):
         api.run_stream(pipeline, once=True)
+    with pytest.raises(DuplicateKeyError, match=r'the key \{"currency":"EUR"}'):
+        api.verify(pipeline)
 
 
 def test_what_postgres_would_refuse_merge_or_round_is_caught_first(servers, spark, name):

@@ -5,6 +5,7 @@ import pytest
 
 from support.commands import twinspark, twinspark_json
 from support.payments import decimal, pay, record, totals, utc
+from support.servers import framed
 from twinspark import Settings, query, samples
 from twinspark.sql.select import Selection
 
@@ -62,6 +63,23 @@ def test_conditions_on_place_and_time_narrow_the_read(servers, name):
     assert "2 rejected" in either.stderr and "partition 1, offset 0" in either.stderr
 
 
+def test_narrowing_never_changes_what_a_bound_means(servers, name):
+    pay(servers, name, ("EUR", "1"), timestamp=int(utc("2025-01-02 11:00").timestamp() * 1000))
+
+    for interval in ("2 HOURS", "1 HOUR 30 MINUTES", "'1 hour 30 minutes'"):
+        assert rows(f"SELECT amount FROM {name} WHERE _ts > TIMESTAMP '2025-01-02 12:00:00' - INTERVAL {interval}") == [
+            ("1.00",)
+        ]
+
+
+def test_a_condition_does_not_hide_a_bad_record_of_a_wide_topic(servers, name):
+    fields = dict.fromkeys((f"n{number}" for number in range(120)), "int")  # too many for Spark to compile the filter
+    servers.produce(name, record("wide", **fields), [dict.fromkeys(fields, 1)])
+    servers.produce_bytes(name, [b"garbage"])
+
+    assert "1 rejected" in twinspark("sql", f"SELECT * FROM {name} WHERE n0 > 0").stderr
+
+
 def test_only_the_fields_used_are_decoded_and_a_limit_stops_early(servers, spark, name):
     pay(servers, name, *[("EUR", "1")] * 100, partition=0)
     servers.produce_bytes(name, [b"garbage"], partition=0)
@@ -99,6 +117,8 @@ def test_insert_writes_with_the_topics_own_schema(servers, name):
     twinspark("sql", f"INSERT INTO {name}(_key, amount, day) VALUES ('k', 1.5, '2025-01-01'), ('k', 2, '2025-01-02')")
     twinspark("sql", f"INSERT INTO {name} SELECT day, amount * 10 FROM {name} WHERE amount = 2")
 
+    swapped = twinspark("sql", f"INSERT INTO {name} SELECT amount, day + 1 FROM {name}", status=2).stderr
+    assert '"amount" would go into the field "day"' in swapped
     assert "1.005" in twinspark("sql", f"INSERT INTO {name} VALUES ('2025-01-01', 1.005)", status=1).stderr
     assert sorted((each["amount"], each["day"].day) for each in servers.records(name)) == [
         (Decimal("1.5"), 1),
@@ -109,11 +129,25 @@ def test_insert_writes_with_the_topics_own_schema(servers, name):
 
 
 def test_insert_keeps_a_json_topic_json(servers, name):
-    servers.produce_bytes(name, [b'{"amount": 1.5}'])
+    servers.produce_bytes(name, [None, b' {"amount": 1.5}'], partition=0)
 
-    twinspark("sql", f"INSERT INTO {name} VALUES (0.10)")
+    twinspark("sql", f"INSERT INTO {name}(AMOUNT) VALUES (0.10)")
 
-    assert sorted(message.value() for message in servers.messages(name)) == [b'{"amount": 1.5}', b'{"amount":0.10}']
+    assert 'Did you mean "amount"?' in twinspark("sql", f"INSERT INTO {name}(amout) VALUES (5)", status=1).stderr
+    assert {message.value() for message in servers.messages(name)} == {None, b' {"amount": 1.5}', b'{"amount":0.10}'}
+
+
+def test_nothing_is_written_that_would_make_a_topics_records_unreadable(servers, name, tmp_path):
+    schema_id = servers.register(f"{name}-Sale", record("Sale", amount="long"))
+    servers.produce_bytes(name, [framed(schema_id, b"\x02")])
+    (tmp_path / "sales.csv").write_text("amount\n2\n")
+
+    for command in (
+        ["sql", f"INSERT INTO {name} VALUES (2)"],
+        ["load", tmp_path / "sales.csv", "--to", f"kafka:{name}"],
+    ):
+        assert "unreadable" in twinspark(*command, status=1).stderr
+    assert f"{name}-value" not in servers.registry.get_subjects()
 
 
 def test_to_is_keyed_by_the_grouping_and_obeys_the_limit_on_rejects(servers, name):

@@ -167,6 +167,17 @@ def test_the_rejects_topic_and_its_bytes_are_settings(servers, name):
     assert [row["offset"] for row in twinspark_json("rejects", f"{name}_bad")["rows"]] == [1]
 
 
+def test_a_reject_that_a_second_read_does_not_find_is_not_lost_in_silence(servers, name, caplog):
+    pay(servers, name, ("EUR", "1.00"))
+
+    def fickle(frame):
+        return frame.withColumn("is_fine", F.lit(not frame.isStreaming))
+
+    run_stream(into_table(name, fickle, steps.check("is_fine", "not now"), key="currency"), once=True)
+
+    assert f"1 rejected record left out of the result, but not kept in {name}.rejects" in caplog.text
+
+
 def sort(frame):
     return frame.orderBy("amount")
 

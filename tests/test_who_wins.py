@@ -178,6 +178,15 @@ def test_rows_that_would_mask_the_stream_get_a_warning(tables, caplog):
     assert "mask" in caplog.text
 
 
+def test_a_total_that_cannot_outrank_a_batchs_rows_gets_a_warning_for_each_table(tables, caplog):
+    tables.pay(("EUR", "1"))
+    run_batch(tables.pipeline(key="currency"))
+
+    run_batch(tables.pipeline(steps.aggregate(by="currency", sum="amount:amount")), dry_run=True)
+
+    assert caplog.text.count("mask this") == 2
+
+
 def test_an_all_time_total_from_two_sources_is_refused(tables):
     tables.pay(("EUR", "1"))
     for run in (run_batch, stream_once):

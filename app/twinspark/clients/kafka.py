@@ -1,14 +1,16 @@
 """Kafka's topics and offsets, and the client properties for Python and for Spark."""
 
+import itertools
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from confluent_kafka import (
     Consumer,
@@ -27,6 +29,7 @@ from twinspark.errors import NotFoundError, ServerError, SettingsError, did_you_
 from twinspark.settings import KafkaConnection, as_text
 
 MAX_RECORD_BYTES = 64 * 1024 * 1024
+_SAMPLED_VALUES = 100
 Offsets = dict[int, int]
 
 # librdkafka would otherwise write to the terminal by itself.
@@ -191,10 +194,15 @@ class Kafka:
         offsets = self.offsets(topic)
         return next(self.consume(topic, offsets.first, offsets.end), None)
 
-    def holds_plain_json(self, topic: str) -> bool:
-        """Registering an Avro schema for such a topic would make all its records unreadable."""
-        first = self.first_record(topic) if self.exists(topic) else None
-        return bool(first and (first.value() or b"").startswith(b"{"))
+    def encoding(self, topic: str) -> Literal["json", "registry"] | None:
+        """How most of its first values are written: as plain JSON, or after a schema's id. None if neither."""
+        if not self.exists(topic):
+            return None
+        offsets = self.offsets(topic)
+        values = filter(None, (message.value() for message in self.consume(topic, offsets.first, offsets.end)))
+        first_bytes = Counter(value.lstrip()[:1] for value in itertools.islice(values, _SAMPLED_VALUES))
+        json_count, framed_count = first_bytes[b"{"], first_bytes[b"\0"]
+        return "registry" if framed_count > json_count else "json" if json_count else None
 
     def consume(self, topic: str, start: Offsets, end: Offsets) -> Iterator[Message]:
         """The committed records from `start` up to `end`, with no consumer group's offsets touched."""

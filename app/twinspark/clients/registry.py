@@ -45,6 +45,14 @@ def avro_name(text: str) -> str:
     return re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", text)
 
 
+def unknown_subject(topic: str) -> SchemaError:
+    """For a topic whose records have schemas of other subjects. Readers would take a new one for the topic's own."""
+    return SchemaError(
+        f'topic "{topic}" holds records, but there is no subject "{topic}-value". Registering one would make them '
+        "unreadable.\nWrite to another topic, or register their schema under that subject."
+    )
+
+
 class Registry:
     def __init__(self, connection: RegistryConnection) -> None:
         self.connection = connection

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twinspark.clients.kafka import Kafka
-from twinspark.clients.registry import Registry, avro_name
+from twinspark.clients.registry import Registry, avro_name, unknown_subject
 from twinspark.errors import DataError, NotFoundError, SchemaError, UsageError, did_you_mean
 from twinspark.load.columns import Column, bind
 from twinspark.load.converters import default_of, untagged
@@ -37,7 +37,10 @@ class TopicTarget:
         self._registry = Registry(settings.connection(RegistryConnection, topic.connection))
         self.exists = self._kafka.exists(topic.name)
         self._latest = self._registry.latest(self._subject)
-        if self._latest is None and self._kafka.holds_plain_json(topic.name):
+        unregistered = None if self._latest else self._kafka.encoding(topic.name)
+        if unregistered == "registry":
+            raise unknown_subject(topic.name)
+        if unregistered == "json":
             raise SchemaError(f'topic "{topic.name}" holds plain JSON, and load writes Avro.\nLoad into another topic.')
         self._max_bytes = int(self._setting("max.message.bytes") or _DEFAULT_MAX_BYTES)
         self._is_compacted = "compact" in (self._setting("cleanup.policy") or "")

@@ -82,7 +82,7 @@ def run_batch(
         if result.counts.rejected:
             writer = _rejects_writer(pipeline, source, reader, settings) if sinks else None
             one_by_one = make_plan(pipeline, source, reader, reader.batch(spark), rules, sinks) if merged else plan
-            keep_rejects(one_by_one.ledger.rejects, str(source), writer, result)
+            keep_rejects(one_by_one.ledger.rejects, result.counts.rejected, str(source), writer, result)
             refuse_too_many_rejects(result.counts, result, limit)
         if sinks:
             is_twin = is_same_place(source, pipeline.live or source)

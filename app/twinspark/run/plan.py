@@ -87,6 +87,7 @@ def rules_for(pipeline: Pipeline, sinks: Sinks, rejects_future: bool) -> Rules:
         lateness=lateness,
         # So the watermark never passes the present.
         max_future=max(lateness, parse_duration("1 minute")) if rejects_future else None,
+        has_sinks=bool(pipeline.sinks),
         has_table=bool(tables),
         millisecond_keys=any(writer.millisecond_keys for writer in sinks.writers),
         forbids_nul=any(writer.forbids_nul for writer in sinks.writers),

@@ -1,5 +1,7 @@
 """What a run does with the records that it rejects."""
 
+import logging
+
 from pyspark.sql import DataFrame
 
 from twinspark.clients.rejects import Reject
@@ -10,6 +12,7 @@ from twinspark.sinks.rejects import RejectsWriter
 from twinspark.text import plural
 from twinspark.units import RejectLimit
 
+log = logging.getLogger(__name__)
 _SHOWN = 10
 _SHOWN_IN_AN_ERROR = 5
 _DEFAULT_LIMIT = "1%"
@@ -27,12 +30,20 @@ def first_rejects(rejects: DataFrame, source: str) -> list[Reject]:
     return sorted(first, key=lambda reject: (reject.partition or 0, reject.offset or 0))
 
 
-def keep_rejects(rejects: DataFrame, source: str, writer: RejectsWriter | None, result: Result) -> None:
+def keep_rejects(rejects: DataFrame, counted: int, source: str, writer: RejectsWriter | None, result: Result) -> None:
     """Reads the source again, which a clean run is spared."""
     try:
         if writer:
             writer.write(rejects.persist())
             result.rejects_topic = writer.topic
+            if (missing := counted - rejects.count()) > 0:
+                log.warning(
+                    "%s left out of the result, but not kept in %s: read again, %s gave another outcome. The source or "
+                    "the registry changed meanwhile, or a step depends on the clock or on chance. Run a batch over it.",
+                    plural(missing, "rejected record"),
+                    writer.topic,
+                    source,
+                )
         result.rejects = result.rejects or first_rejects(rejects, source)
     finally:
         rejects.unpersist()

@@ -186,7 +186,7 @@ class Stream:
         replay = make_plan(
             self.pipeline, reader.topic, reader, reader.batch(self._spark, start, end), rules, self._sinks
         )
-        keep_rejects(replay.ledger.rejects, str(reader.topic), self._rejects, self._result)
+        keep_rejects(replay.ledger.rejects, count, str(reader.topic), self._rejects, self._result)
         if is_first and self._result.rejects:
             log.warning("rejected %s, such as %s", plural(count, "record"), self._result.rejects[0])
 

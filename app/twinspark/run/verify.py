@@ -26,6 +26,7 @@ from twinspark.run.result import SHOWN_ROWS, collect
 from twinspark.run.stream import live_topic
 from twinspark.session import check_session, get_spark
 from twinspark.settings import Settings
+from twinspark.sinks.duplicates import refuse_duplicate_key
 from twinspark.sinks.group import Sinks
 from twinspark.sources.topic import TopicReader
 from twinspark.spark_errors import explained
@@ -95,6 +96,7 @@ def verify(
             return rows, Counts(*plan.ledger.tally(readings)), readings
 
         batch, counts, readings = as_batch(reader.offsets.end)
+        _refuse_shared_keys(pipeline, batch)
         if not real_lateness:
             # The cuts are verify's own, and must not be what makes a row late.
             rules = replace(rules, lateness=rules.lateness + _time_span(readings))
@@ -140,6 +142,14 @@ def verify(
 def _scratch(parent: str | None) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="twinspark-verify-", ignore_cleanup_errors=True) as local:
         yield f"{parent}/verify-{uuid.uuid4().hex}" if parent else f"file:{local}"
+
+
+def _refuse_shared_keys(pipeline: Pipeline, rows: DataFrame) -> None:
+    """Both sides could agree on rows of which a sink would keep only one."""
+    names = {name.lower(): name for name in rows.columns}
+    for key in {tuple(name.lower() for name in sink.key) for sink in pipeline.sinks}:
+        if key and set(key) <= names.keys():
+            refuse_duplicate_key(rows, [names[name] for name in key])
 
 
 def _time_span(readings: Readings) -> timedelta:

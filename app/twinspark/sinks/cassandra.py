@@ -1,7 +1,5 @@
 """A Cassandra table. A row's rank is its write timestamp, so Cassandra itself picks the winner."""
 
-import logging
-from datetime import UTC, datetime
 from typing import Any
 
 from cassandra import Unauthorized
@@ -15,11 +13,8 @@ from twinspark.errors import DataError, SchemaError
 from twinspark.expressions import failure, sentence
 from twinspark.pipeline import CassandraTable
 from twinspark.settings import CassandraConnection, Settings
-from twinspark.sinks.rank import Tier, batch_rank, is_ours
-from twinspark.sinks.writer import Output, Writer
+from twinspark.sinks.writer import SAMPLED_ROWS, Output, Writer
 from twinspark.tracking import RANK
-
-log = logging.getLogger(__name__)
 
 _SPARK_TYPES: dict[str, T.DataType] = {
     "boolean": T.BooleanType(),
@@ -35,7 +30,6 @@ _SPARK_TYPES: dict[str, T.DataType] = {
     "timestamp": T.TimestampType(),
 } | dict.fromkeys(["text", "ascii", "uuid", "timeuuid", "inet"], T.StringType())
 _WRITE_TIME = "twinspark_write_time"
-_SAMPLED_ROWS = 1000
 
 
 class CassandraWriter(Writer):
@@ -76,7 +70,7 @@ class CassandraWriter(Writer):
             return []
         times = ", ".join(f"WRITETIME({quote(name)}) AS t{index}" for index, name in enumerate(values))
         try:
-            rows = session.execute(f"SELECT {times} FROM {self._quoted_name} LIMIT {_SAMPLED_ROWS}")
+            rows = session.execute(f"SELECT {times} FROM {self._quoted_name} LIMIT {SAMPLED_ROWS}")
         except Unauthorized:  # a user who may write need not be allowed to read
             return []
         return [written for row in rows for written in row if written]
@@ -98,7 +92,7 @@ class CassandraWriter(Writer):
         names = self.match_names(output.schema.names, layout.types, "Add it with ALTER TABLE, or rename or drop it.")
         self.refuse_other_key([names[name] for name in output.key], [layout.key])
         self._columns = [self._fit(f, layout.types[names[f.name]]).alias(names[f.name]) for f in output.schema.fields]
-        self._warn_of_masking_rows()
+        self.warn_of_masking_rows(output, self._write_times)
         return self._ddl
 
     def _fit(self, field: T.StructField, kind: str) -> Column:
@@ -112,16 +106,6 @@ class CassandraWriter(Writer):
             too_fine = failure(DataError, sentence(f"cannot write to {self.name}: key {field.name} is ", value, advice))
             return F.when(F.unix_micros(value) % 1000 == 0, value).otherwise(too_fine)
         return value
-
-    def _warn_of_masking_rows(self) -> None:
-        ceiling = batch_rank(datetime.now(UTC), Tier.GROWING)
-        masking = [t for t in self._write_times if t > ceiling and (self._output.is_growing_total or not is_ours(t))]
-        if masking and self._output.is_provisional:
-            log.warning(
-                "%s holds rows that something else wrote, and their timestamps mask this pipeline's writes: those rows "
-                "will not change. TRUNCATE the table and run again (a stream with --rebuild), or write to another.",
-                self.name,
-            )
 
     def encode(self, frame: DataFrame) -> DataFrame:
         return frame.select(*self._columns, F.col(RANK).alias(_WRITE_TIME))

@@ -9,12 +9,13 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from twinspark.clients.jdbc import Database
-from twinspark.errors import DuplicateKeyError, NotFoundError, PipelineError, did_you_mean
-from twinspark.expressions import column, columns, to_json
+from twinspark.errors import NotFoundError, PipelineError, did_you_mean
+from twinspark.expressions import column
 from twinspark.keys import EMPTY_KEY, NULL_KEY
 from twinspark.pipeline import CassandraTable, Sink, Topic
 from twinspark.settings import JdbcConnection, Settings
 from twinspark.sinks.append import AppendWriter
+from twinspark.sinks.duplicates import refuse_duplicate_key
 from twinspark.sinks.kafka import TopicWriter
 from twinspark.sinks.postgres import PostgresWriter
 from twinspark.sinks.writer import Output, Writer
@@ -74,15 +75,7 @@ class Sinks:
 
     def refuse_duplicate_keys(self, frame: DataFrame, unique_by: Sequence[str] | None) -> None:
         for key in self.doubtful_keys(unique_by):
-            row = to_json(F.struct(*columns(self.outputs[0].schema.names)))
-            versions = frame.groupBy(*columns(key)).agg(F.min(row).alias("__one"), F.max(row).alias("__other"))
-            for clash in (
-                versions.where("__one != __other").select(to_json(F.struct(*columns(key))), "__one", "__other").take(1)
-            ):
-                raise DuplicateKeyError(
-                    f"two different rows have the key {clash[0]}, and one would overwrite the other:\n"
-                    f"  {clash[1][:300]}\n  {clash[2][:300]}\nAdd a column to the sink's key, or de-duplicate."
-                )
+            refuse_duplicate_key(frame, key)
 
     def _text_keys(self) -> list[str]:
         return sorted(

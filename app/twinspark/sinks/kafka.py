@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StructType, TimestampType
 
 from twinspark.clients.kafka import MAX_RECORD_BYTES, Kafka
-from twinspark.clients.registry import RegisteredSchema, Registry, avro_name
+from twinspark.clients.registry import RegisteredSchema, Registry, avro_name, unknown_subject
 from twinspark.errors import SchemaError
 from twinspark.expressions import column, is_nested, to_json
 from twinspark.keys import with_placeholders
@@ -85,10 +85,13 @@ class TopicWriter(Writer):
         self.topic = topic
         self.kafka = Kafka(settings.connection(KafkaConnection, topic.connection))
         self._exists = self.kafka.exists(topic.name)
-        self._is_plain_json = topic.format == "json" or self.kafka.holds_plain_json(topic.name)
+        encoding = self.kafka.encoding(topic.name)
+        self._is_plain_json = "json" in (topic.format, encoding)
         has_registry = not self._is_plain_json or settings.has(RegistryConnection, topic.connection)
         registry = Registry(settings.connection(RegistryConnection, topic.connection)) if has_registry else None
         self._keys, self._values = (_Subject(registry, f"{topic.name}-{part}") for part in ("key", "value"))
+        if encoding == "registry" and self._values.schema is None:
+            raise unknown_subject(topic.name)
 
     def check(self, output: Output) -> list[str]:
         self._output = output

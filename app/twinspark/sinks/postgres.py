@@ -1,5 +1,6 @@
 """A PostgreSQL table, upserted from the executors. A column holds each row's rank, and a lower one changes nothing."""
 
+import logging
 import re
 
 from pyspark.sql import Column, DataFrame
@@ -11,9 +12,10 @@ from twinspark.clients.postgres import Postgres, TableColumn, quote, quote_table
 from twinspark.errors import DataError, SchemaError
 from twinspark.expressions import failure, is_nested, sentence
 from twinspark.pipeline import JdbcTable
-from twinspark.sinks.writer import Output, Writer
+from twinspark.sinks.writer import SAMPLED_ROWS, Output, Writer
 from twinspark.tracking import RANK
 
+log = logging.getLogger(__name__)
 RANK_COLUMN = "twinspark_rank"
 _SPARK_TYPES: dict[str, T.DataType] = {
     "boolean": T.BooleanType(),
@@ -55,18 +57,26 @@ class PostgresWriter(Writer):
             primary_key = ", ".join(map(quote, key))
             self._ddl = [f"CREATE TABLE IF NOT EXISTS {self._table} ({definitions}, PRIMARY KEY ({primary_key}))"]
         else:
-            self._check_existing(self._existing, key, {*names.values(), RANK_COLUMN})
+            self._check_existing(self._existing, key, {*names.values(), RANK_COLUMN}, output)
         self._key_positions = [output.schema.names.index(name) for name in output.key]
         self._values = [self._as_text(f, types[names[f.name]], f.name in output.key) for f in output.schema.fields]
         self._statement = self._upsert([*names.values(), RANK_COLUMN], key)
         return self._ddl
 
-    def _check_existing(self, columns: list[TableColumn], key: list[str], written: set[str]) -> None:
+    def _check_existing(self, columns: list[TableColumn], key: list[str], written: set[str], output: Output) -> None:
         self.refuse_other_key(key, self._unique_keys)
         if lacking := [column.name for column in columns if column.required and column.name not in written]:
             raise SchemaError(f"{self.name} requires {', '.join(lacking)}, which the rows lack.")
+        if caseless := [column.name for column in columns if column.name in key and column.type == "citext"]:
+            log.warning(
+                "keys of %s that differ only in case overwrite each other, as %s is citext.", self.name, caseless[0]
+            )
         if all(column.name != RANK_COLUMN for column in columns):
             self._ddl = [f"ALTER TABLE {self._table} ADD COLUMN IF NOT EXISTS {RANK_COLUMN} bigint"]
+        elif output.is_growing_total:  # nothing else can be masked here, as only twinspark writes ranks
+            with self._postgres.transaction() as cursor:
+                cursor.execute(f"SELECT {RANK_COLUMN} FROM {self._table} LIMIT {SAMPLED_ROWS}")
+                self.warn_of_masking_rows(output, [rank for (rank,) in cursor if rank])
 
     def _upsert(self, names: list[str], key: list[str]) -> str:
         updates = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in names if name not in key)

@@ -1,8 +1,10 @@
 """What every sink does, and how columns are fitted to a schema or table that exists already."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -11,7 +13,11 @@ from pyspark.sql import types as T
 from twinspark.errors import DataError, SchemaError, did_you_mean
 from twinspark.expressions import column, failure, is_nested, sentence, to_json
 from twinspark.keys import with_placeholders
+from twinspark.sinks.rank import Tier, batch_rank, is_ours
 
+log = logging.getLogger(__name__)
+SAMPLED_ROWS = 1000
+_UUID = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _TIMES = T.DateType | T.TimestampType | T.TimestampNTZType
 
 
@@ -75,11 +81,27 @@ class Writer(ABC):
                 "Write to another table, or give it that key."
             )
 
+    def warn_of_masking_rows(self, output: Output, ranks: Iterable[int]) -> None:
+        """`ranks` are those of a sample of the table's rows."""
+        ceiling = batch_rank(datetime.now(UTC), Tier.GROWING)
+        if output.is_provisional and any(r > ceiling and (output.is_growing_total or not is_ours(r)) for r in ranks):
+            log.warning(
+                "%s holds rows that something else wrote, and their timestamps mask this pipeline's writes: those rows "
+                "will not change. TRUNCATE the table and run again (a stream with --rebuild), or write to another.",
+                self.name,
+            )
+
     def fitted(self, field: T.StructField, wanted: T.DataType | None, type_name: str, is_key: bool) -> Column:
         """The column as the table's type, with no digit lost. `wanted` is None for a type that cannot be written."""
         value, have = column(field.name), field.dataType
         if isinstance(wanted, T.StringType) and not isinstance(have, T.BinaryType):
             text = to_json(value) if is_nested(have) else value.cast("string")
+            if is_key and type_name.endswith("uuid"):
+                advice = '", which is no UUID in lower case with dashes. Two spellings of one would share a row.'
+                doubt = failure(
+                    DataError, sentence(f'cannot write to {self.name}: key {field.name} is "', text, advice)
+                )
+                return F.when(text.rlike(_UUID), text).otherwise(doubt)
             return with_placeholders(text) if is_key else text
         if is_key:
             null_key = failure(DataError, F.lit(f"cannot write to {self.name}: a row's key {field.name} is null."))

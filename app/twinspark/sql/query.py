@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import NullType, StringType
 
 from twinspark.clients.kafka import Kafka
-from twinspark.errors import BadRecordError, NotFoundError, SchemaError, UsageError
-from twinspark.expressions import column, plan_operators
+from twinspark.errors import BadRecordError, UsageError
+from twinspark.expressions import plan_operators
 from twinspark.pipeline import Rejects, Sink, Topic
 from twinspark.run.adhoc import name_after
 from twinspark.run.alone import write
@@ -21,8 +19,9 @@ from twinspark.session import check_session, get_spark
 from twinspark.settings import KafkaConnection, Settings
 from twinspark.sinks.rejects import RejectsWriter
 from twinspark.spark_errors import explained
+from twinspark.sql.inserting import as_fields
 from twinspark.sql.select import Scan, Selection
-from twinspark.sql.statement import METADATA, Insert, as_insert, described_topic, is_show_tables
+from twinspark.sql.statement import METADATA, as_insert, described_topic, is_show_tables
 from twinspark.sql.tables import TopicTable
 from twinspark.targets import parse_sink
 from twinspark.text import plural
@@ -76,7 +75,7 @@ def run_sql(
 
         def plan(skip_undecodable: bool) -> Result:
             frame = selection.frame(engine, skip_undecodable)
-            frame = _as_fields(frame, insert, settings) if insert else frame
+            frame = as_fields(frame, insert, settings, evolve_schema) if insert else frame
             return Result(frame.columns, Counts(), frame=frame)
 
         result = plan(skip_undecodable=False)
@@ -119,7 +118,7 @@ def _account(scan: Scan, result: Result, sinks: Sequence[Sink], limit: RejectLim
     if counts.rejected:
         topic, kafka = scan.table.reader.topic, scan.table.reader.kafka
         writer = RejectsWriter.beside(topic, kafka, Rejects(f"{name_after(sinks[0])}.rejects")) if sinks else None
-        keep_rejects(rejects, str(topic), writer, result)
+        keep_rejects(rejects, counts.rejected, str(topic), writer, result)
         refuse_too_many_rejects(counts, result, limit)
 
 
@@ -145,25 +144,3 @@ def _describe(statement: str, settings: Settings, session: Callable[[], SparkSes
     return Result(
         ["column", "type"], Counts(), len(fields), collected=[(f.name, f.dataType.simpleString()) for f in fields]
     )
-
-
-def _as_fields(frame: DataFrame, insert: Insert, settings: Settings) -> DataFrame:
-    """Names the columns of an INSERT, and reads its text as the dates and times that the topic has."""
-    types = {}
-    with suppress(NotFoundError, SchemaError):  # a new or empty topic takes the columns as they come
-        table = TopicTable(Topic(insert.topic), settings, [])
-        types = {f.name: f.dataType for f in table.select(table.reader.batch(frame.sparkSession).frame).schema}
-    is_by_name = insert.has_names and (
-        not types or {name.lower() for name in frame.columns} <= {"_key", *map(str.lower, types)}
-    )
-    names = insert.columns or (frame.columns if is_by_name else list(types))
-    if not names:
-        raise NotFoundError(
-            f'topic "{insert.topic}" has no known fields.\nName them: INSERT INTO {insert.topic}(a, b) VALUES ...'
-        )
-    if len(names) != len(frame.columns):
-        raise UsageError(f"the INSERT has {plural(len(frame.columns), 'value')} for the columns {', '.join(names)}.")
-    frame = frame.toDF(*names)
-    times = {name.lower(): kind for name, kind in types.items() if kind.typeName().startswith(("date", "timestamp"))}
-    texts = (field.name for field in frame.schema if isinstance(field.dataType, StringType | NullType))
-    return frame.withColumns({name: column(name).cast(times[name.lower()]) for name in texts if name.lower() in times})

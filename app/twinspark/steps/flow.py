@@ -30,6 +30,7 @@ class Rules:
 
     lateness: timedelta = timedelta(days=1)
     max_future: timedelta | None = None
+    has_sinks: bool = False
     has_table: bool = False  # a sink that cannot hold a null key
     millisecond_keys: bool = False
     forbids_nul: bool = False
@@ -157,8 +158,8 @@ class Flow:
             self.frame = self.frame.withColumn(ORIGIN, row_as_origin(self.frame))
 
     def check_keys(self, names: Iterable[str]) -> None:
-        """Rejects the records whose key a table could not hold, while they can still be told apart."""
-        if not self.rules.has_table:
+        """Rejects the records whose key a sink could not hold, while they can still be told apart."""
+        if not self.rules.has_sinks:
             return
         names, reasons = list(names), []
         self._check_text(names)
@@ -166,8 +167,8 @@ class Flow:
             if isinstance(key.type, StringType):
                 reason = sentence(f'key {key.name} is "', key.value, '", which stands for a missing key')
                 reasons.append(F.when(key.value.isin(*PLACEHOLDERS), reason))
-                continue
-            reasons.append(F.when(key.value.isNull(), f"key {key.name} is null"))
+            elif self.rules.has_table:
+                reasons.append(F.when(key.value.isNull(), f"key {key.name} is null"))
             if self.rules.millisecond_keys and isinstance(key.type, TimestampType | TimestampNTZType):
                 reason = sentence(f"key {key.name} is ", key.value, ", finer than Cassandra's milliseconds")
                 reasons.append(F.when(F.unix_micros(key.value.cast("timestamp")) % 1000 != 0, reason))
