@@ -25,6 +25,28 @@ def test_an_option_beats_the_environment_which_beats_the_file(config, monkeypatc
     assert Settings("option:1", config=file).connection(KafkaConnection).address == "option:1"
 
 
+def test_an_address_variable_is_the_environment_too(monkeypatch):
+    monkeypatch.setenv("TWINSPARK_KAFKA_ADDRESS", "environment:1")
+
+    assert Settings().connection(KafkaConnection).address == "environment:1"
+    assert Settings("option:1").connection(KafkaConnection).address == "option:1"
+    with pytest.raises(SettingsError, match="never mixed"):
+        Settings().connection(CassandraConnection)
+
+
+@pytest.mark.parametrize(
+    ("url", "password"),
+    [
+        ("jdbc:postgresql://db1:5432,db2:5432/sales?user=etl&password={}&ssl=true", "P@ssw0rd"),
+        ("jdbc:postgresql://db/sales?password={}&ssl=true", "ab;cd"),
+        ("jdbc:sqlserver://db:1433;user=sa;password={};encrypt=true", "P@ss&w0rd"),
+    ],
+)
+def test_no_part_of_a_password_in_a_url_is_shown(url, password):
+    assert Settings(jdbc=url.format(password)).connection(JdbcConnection).shown == url.format("***")
+    assert mask(f"login with {password} failed") == "login with *** failed"
+
+
 def test_an_own_kafka_is_never_mixed_with_the_local_stack(servers):
     for kind in (RegistryConnection, CassandraConnection):
         with pytest.raises(SettingsError, match="never mixed"):

@@ -176,3 +176,12 @@ def test_a_topic_is_archived_by_its_offsets(servers, name):
 
     rows = servers.sql(f"SELECT _partition, _offset, _key, currency FROM {name} ORDER BY _offset")
     assert [tuple(row.values()) for row in rows] == [(1, 0, "k", "EUR"), (1, 1, "k", "EUR"), (1, 2, None, "USD")]
+
+
+def test_an_archive_refuses_a_record_that_a_join_has_repeated(servers, spark, name):
+    pay(servers, name, ("EUR", "1.00"))
+    rates = spark.sql("SELECT * FROM VALUES ('EUR', 1), ('EUR', 2) AS t(currency, rate)")
+    joined = [lambda frame: frame.join(rates, "currency")]
+
+    with pytest.raises(DataError, match="_offset"):
+        api.run_batch(api.Pipeline(name, live=api.Topic(name), steps=joined, sinks=[api.JdbcTable(name)]))

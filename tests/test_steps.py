@@ -1,6 +1,8 @@
 from decimal import Decimal
 
 import pytest
+from pyspark.sql import Window
+from pyspark.sql import functions as F
 
 from support.payments import counts, utc
 from twinspark import steps, try_steps
@@ -83,6 +85,16 @@ def test_each_dropped_record_is_counted_at_its_step(run):
     assert sorted(result.tuples()) == [(2,), (4,)]
     assert result.counts.as_dict() == counts(8, 2, rejected=2, filtered=3, duplicates=1)
     assert sorted(outcome.step[:6] for outcome in result.counts.by_step) == [f"step {n}" for n in range(1, 7)]
+
+
+@pytest.mark.parametrize("total", ["sum(n) over ()", lambda: F.sum("n").over(Window.partitionBy())])
+def test_a_window_function_does_not_see_the_rows_that_were_dropped(run, total):
+    chosen = [steps.check("n < 900", "large"), steps.filter("n > 0"), steps.derive("total", total)]
+
+    result = run(chosen, "n", "10", "20", "-500", "1000")
+
+    assert sorted(result.tuples()) == [(10, 30), (20, 30)]
+    assert result.counts.as_dict() == counts(4, 2, filtered=1, rejected=1)
 
 
 def test_a_batch_keeps_the_same_duplicate_in_any_order(run):

@@ -44,7 +44,20 @@ def test_a_functions_fingerprint_follows_its_logic_and_not_its_wording(tmp_path)
     assert of(source) != of(source.replace("10", "100")) != of(source.replace("x * RATE", "x + RATE")) != of(source)
 
 
-@pytest.mark.parametrize("holder", ["class RATES:\n    eur = 10", "class R:\n    pass\nRATES = R()\nRATES.eur = 10"])
+@pytest.mark.parametrize(
+    "holder",
+    [
+        "class RATES:\n    eur = 10",
+        "class R:\n    pass\nRATES = R()\nRATES.eur = 10",
+        "class R:\n    eur = 10\nclass RATES(R):\n    pass",
+        "class R:\n    __slots__ = ['eur']\nRATES = R()\nRATES.eur = 10",
+        "class R:\n    usd = 10\n    @property\n    def eur(self):\n        return self.usd\nRATES = R()",
+        "import functools\n@functools.cache\ndef RATES():\n    return 10",
+        "from pyspark.sql.types import DecimalType\nRATES = DecimalType(10, 2)",
+        "import re\nRATES = re.compile('10')",
+        "import datetime\nRATES = datetime.time(microsecond=10)",
+    ],
+)
 def test_a_fingerprint_follows_the_attributes_that_a_function_uses(tmp_path, holder):
     source = f"{holder}\ndef step(frame):\n    return frame.select(frame.a * RATES.eur)\n"
 

@@ -200,6 +200,7 @@ def distinct_amounts(frame):
         ([steps.fill_mean("amount", time="at"), SUM], r"step 2 \(aggregate\)"),
         ([sort], r"step 1 \(sort\)"),
         ([steps.trim("currency"), distinct_amounts], r"step 2 \(distinct_amounts\)"),
+        ([lambda frame: frame.groupBy("currency").applyInPandas(lambda rows: rows[:1], frame.schema)], "step 1"),
     ],
 )
 def test_what_cannot_stream_is_refused_by_its_step(servers, name, chosen, culprit):

@@ -122,6 +122,31 @@ def test_several_event_types(servers, name, strategy):
     assert chosen.counts.as_dict() == counts(3, 1, filtered=2)
 
 
+@pytest.mark.parametrize("strategy", ["subject per type", "root union"])
+def test_event_types_that_differ_only_in_namespace_are_not_mixed(servers, name, strategy):
+    types = [record(f"{namespace}.Paid", amount="long") for namespace in ("sales", "refunds")]
+    if strategy == "root union":
+        sale, refund = (framed(servers.register(f"{name}-value", types), branch) for branch in (b"\0", b"\2"))
+    else:
+        sale, refund = (framed(servers.register(f"{name}-{each['name']}", each), b"") for each in types)
+    servers.produce_bytes(name, [kind + avro_body("long", n) for kind, n in [(sale, 5), (refund, 3), (sale, 7)]])
+
+    commonest, chosen = read_all(name), read_all(name, record="refunds.Paid")
+
+    assert sorted(commonest.tuples()) == [(5,), (7,)]
+    assert "refunds.Paid" in commonest.rejects[0].reason
+    assert (chosen.rows, chosen.counts.as_dict()) == ([{"amount": 3}], counts(3, 1, filtered=2))
+    with pytest.raises(SchemaError, match=r"refunds\.Paid, sales\.Paid"):
+        read_all(name, record="Paid")
+
+
+def test_an_event_type_is_not_ignored_on_a_json_topic(servers, name):
+    servers.produce_bytes(name, [b'{"type": "Sale", "amount": 5}'])
+
+    with pytest.raises(SchemaError, match="holds JSON"):
+        read_all(name, record="Refund")
+
+
 def test_a_guid_header_is_never_read_as_a_prefix(servers, name):
     schema_id = servers.produce(name, ITEM, [{"id": "A", "qty": 5}])
     guid = uuid.uuid4()

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -118,14 +119,27 @@ def test_a_time_in_the_future_does_not_close_an_ad_hoc_batchs_open_window(tables
     assert tables.values("sum_amount") == [1, 105]
 
 
-def test_a_late_record_does_not_make_a_window_that_retention_cut_look_whole(tables):
-    times = ["2025-01-10 09:00", "2025-01-10 15:00", "2025-01-09 23:00", "2025-01-20 00:00"]
-    pay(tables.servers, tables.name, *(("EUR", "1", at) for at in times), partition=0)
+@pytest.mark.parametrize("cut", ["retention", "since"])
+def test_a_late_record_does_not_make_a_window_that_was_cut_look_whole(tables, cut):
+    now = datetime.now(UTC).replace(hour=0)
+    # Each is (its hour, and the hour at which it arrived), from six days ago.
+    for at, arrived in [(9, 9), (15, 15), (-72, 16), (60, 60), (140, 140)]:
+        at, arrived = (now + timedelta(days=-6, hours=hours) for hours in (at, arrived))
+        stamp = int(arrived.timestamp() * 1000)
+        pay(tables.servers, tables.name, ("EUR", "1", at.isoformat()), partition=0, timestamp=stamp)
     stream_once(tables.pipeline(DAILY))
-    tables.servers.delete_records(tables.name, before=1)
-    run_batch(tables.pipeline(DAILY))
+    history = Topic(tables.name, since=now + timedelta(days=-6, hours=12) if cut == "since" else None)
+    if cut == "retention":
+        tables.servers.delete_records(tables.name, before=1)
+    run_batch(
+        replace(tables.pipeline(steps.derive("amount", "CAST(amount * 10 AS DECIMAL(18,2))"), DAILY), history=history)
+    )
 
-    assert tables.values("sum_amount") == [1, 1, 2]
+    days = tables.servers.sql(f"SELECT sum_amount FROM {tables.name} ORDER BY window_start")
+    assert [day["sum_amount"] for day in days[1:3]] == [
+        2,
+        10,
+    ]  # the cut day is the stream's, and a whole one the batch's
 
 
 def test_a_slow_batch_does_not_undo_a_later_payment(tables):
@@ -192,3 +206,5 @@ def test_an_all_time_total_from_two_sources_is_refused(tables):
     for run in (run_batch, stream_once):
         with pytest.raises(PipelineError, match="window"):
             run(tables.pipeline(SUM, with_history=True))
+    with pytest.raises(PipelineError, match="another part"):
+        run_batch(replace(tables.pipeline(SUM), history=Topic(tables.name, until="2025-06-01")))

@@ -4,10 +4,16 @@ import re
 from urllib.parse import unquote
 
 SECRET_NAME = re.compile(r"password|secret|token|jaas|user\.info|key\.pem|access\.?key|account\.key", re.IGNORECASE)
-_IN_URL = re.compile(
-    r"(://[^/@:\s]*:(?!\d+/)|jdbc:oracle:\w+:\w+/)(\S+)(?=@)|((?:password|pwd|secret|token)=)(\{.*?}|[^&;\s]+)",
-    re.IGNORECASE,
-)
+_PARAMETER = r"(?:password|pwd|secret|token)="
+# Each is what leads up to a secret, and the secret. Parameters go first, as an @ in one looks like the end of a login.
+_IN_URL = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"([?&]\w*{_PARAMETER})(\{{.*?}}|[^&\s]+)",
+        rf"({_PARAMETER})(?!\*\*\*&)(\{{.*?}}|[^;\s]+)",
+        r"(://[^/@:\s]*:(?!\d+/)|jdbc:oracle:\w+:\w+/)(\S+)(?=@)",
+    )
+]
 _known: set[str] = set()
 
 
@@ -18,12 +24,15 @@ def remember(secret: str) -> str:
 
 
 def remember_secrets_in(url: str) -> None:
-    for found in _IN_URL.finditer(url):
-        remember(unquote(remember(found[2] or found[4])))
+    for pattern in _IN_URL:
+        for found in pattern.finditer(url):
+            remember(unquote(remember(found[2])))
+        url = pattern.sub(r"\1***", url)
 
 
 def mask(text: str) -> str:
-    text = _IN_URL.sub(lambda found: f"{found[1] or found[3]}***", text)
+    for pattern in _IN_URL:
+        text = pattern.sub(r"\1***", text)
     for secret in sorted(_known, key=len, reverse=True):
         # Only where it stands alone: a password of "a" must not blank out half of a message.
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)

@@ -154,3 +154,8 @@ def is_same_place(one: Sink | None, other: Sink | None) -> bool:
     if one is None or other is None or one.name is None:
         return False
     return (type(one), one.name, one.connection) == (type(other), other.name, other.connection)
+
+
+def has_same_records(one: Source, other: Source) -> bool:
+    choices = ("since", "until", "record")
+    return is_same_place(one, other) and all(getattr(one, name, None) == getattr(other, name, None) for name in choices)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import Field, FilePath, PositiveInt, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from twinspark.errors import SettingsError, did_you_mean
 from twinspark.home import running_address, secret_file
@@ -50,7 +50,8 @@ class Connection(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+        # The address is already chosen, and the environment has had its turn.
+        return InitSettingsSource(settings_cls, {"address": init_settings()["address"]}), env_settings, init_settings
 
     @model_validator(mode="after")
     def _collect_secrets(self) -> Self:
@@ -207,7 +208,9 @@ class Settings:
         if self.local_only:
             return None
         option = getattr(self, kind.kind) if name is None else None
-        address = option or os.environ.get(_variable(kind, name)) or self._section(kind, name).get("address")
+        variable = _variable(kind, name)
+        from_environment = os.environ.get(variable) or os.environ.get(f"{variable}_ADDRESS")
+        address = option or from_environment or self._section(kind, name).get("address")
         return str(address) if address else None
 
     def _local_address(self, kind: type[Connection], name: str | None) -> str | None:

@@ -204,7 +204,7 @@ class Kafka:
         json_count, framed_count = first_bytes[b"{"], first_bytes[b"\0"]
         return "registry" if framed_count > json_count else "json" if json_count else None
 
-    def consume(self, topic: str, start: Offsets, end: Offsets) -> Iterator[Message]:
+    def consume(self, topic: str, start: Offsets, end: Offsets, only_first: bool = False) -> Iterator[Message]:
         """The committed records from `start` up to `end`, with no consumer group's offsets touched."""
         unread = {partition for partition in start if start[partition] < end[partition]}
         if not unread:
@@ -219,9 +219,9 @@ class Kafka:
                 if message is None or (error and error.code() != KafkaError._PARTITION_EOF):
                     raise self.failure(error or KafkaError(KafkaError._TIMED_OUT))
                 partition, offset = message.partition() or 0, message.offset() or 0
-                if not error and offset < end[partition]:
+                if not error and offset < end[partition] and partition in unread:
                     yield message
-                if partition in unread and (error or offset >= end[partition] - 1):
+                if partition in unread and (error or only_first or offset >= end[partition] - 1):
                     unread.remove(partition)
                     consumer.pause([TopicPartition(topic, partition)])
 

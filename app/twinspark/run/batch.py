@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from twinspark.clients.kafka import Kafka
 from twinspark.errors import PipelineError
 from twinspark.expressions import columns
-from twinspark.pipeline import Pipeline, Source, Topic, is_same_place
+from twinspark.pipeline import Pipeline, Source, Topic, has_same_records
 from twinspark.run.combining import combining
 from twinspark.run.counts import Counts
 from twinspark.run.plan import Plan, Reader, make_plan, rules_for
@@ -85,7 +85,7 @@ def run_batch(
             keep_rejects(one_by_one.ledger.rejects, result.counts.rejected, str(source), writer, result)
             refuse_too_many_rejects(result.counts, result, limit)
         if sinks:
-            is_twin = is_same_place(source, pipeline.live or source)
+            is_twin = has_same_records(source, pipeline.live or source)
             rank = rank_rows(plan, reader, None if span is None else frame[SPAN], readings, rules.lateness, is_twin)
             ranked = frame.withColumn(RANK, rank)
             sinks.validate(ranked, plan.unique_by)

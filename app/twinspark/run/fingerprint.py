@@ -7,33 +7,40 @@ import ast
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date, timedelta
-from decimal import Decimal
+from datetime import date, time, timedelta, tzinfo
+from numbers import Number
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 from pyspark.sql import Column
+from pyspark.sql.types import DataType
 
 from twinspark.steps import Step
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_PLAIN = str | bytes | int | float | Decimal | date | timedelta | None
+_PLAIN = str | bytes | Number | range | date | time | timedelta | tzinfo | UUID | None
 
 
 def fingerprint(steps: Sequence[Any], with_columns: bool = True) -> str:
     """Spark words a Column differently from version to version, so across an upgrade they are left out."""
-    return hashlib.sha256(repr(_Describer(with_columns).describe(list(steps))).encode()).hexdigest()
+    names, known = {"__call__"}, 0
+    while known < len(names):  # a function may use an attribute of something that was described before it
+        known = len(names)
+        description = _Describer(with_columns, names).describe(list(steps))
+    return hashlib.sha256(repr(description).encode()).hexdigest()
 
 
 class _Describer:
-    def __init__(self, with_columns: bool) -> None:
+    def __init__(self, with_columns: bool, names: set[str]) -> None:
         self._with_columns = with_columns
         self._seen: set[int] = set()
-        self._names = {"__call__"}
+        self._names = names
 
     def describe(self, value: Any) -> Any:
         match value:
@@ -49,12 +56,20 @@ class _Describer:
                 return sorted(map(repr, map(self.describe, value)))
             case functools.partial():
                 return self.describe([value.func, value.args, value.keywords])
-            case FunctionType():
+            case FunctionType() | functools._lru_cache_wrapper():
                 return self._function(value)
+            case property():
+                return self.describe(value.fget)
+            case functools.cached_property():
+                return self.describe(value.func)
+            case DataType():
+                return value.simpleString()
+            case re.Pattern():
+                return [value.pattern, value.flags]
         if isinstance(value, _PLAIN):
             return str(value)
         if inspect.ismethod(value):
-            return self.describe([value.__func__, getattr(value.__self__, "__dict__", None)])
+            return self.describe([value.__func__, value.__self__])
         return self._object(value)
 
     def _object(self, value: Any) -> Any:
@@ -67,11 +82,12 @@ class _Describer:
             return type(value).__name__
         self._seen.add(id(value))
         if owner is not value:
-            return self.describe([getattr(value, "__dict__", None), owner])
+            return self.describe([_state(value), owner])
         members = ((name, getattr(member, "__func__", member)) for name, member in sorted(vars(owner).items()))
-        return self.describe({name: member for name, member in members if name in self._names})
+        used = {name: member for name, member in members if name in self._names}
+        return self.describe([used, getattr(owner, "__bases__", ())])
 
-    def _function(self, function: FunctionType) -> Any:
+    def _function(self, function: Any) -> Any:
         """Its source, and the constants and helper functions that it uses."""
         function = inspect.unwrap(function)
         if id(function) in self._seen or not isinstance(function, FunctionType) or _is_library(function):
@@ -85,6 +101,11 @@ class _Describer:
         }
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
         return [_source(function), self.describe([used, closure, function.__defaults__, function.__kwdefaults__])]
+
+
+def _state(instance: Any) -> dict[str, Any]:
+    slots = (name for name, member in inspect.getmembers(type(instance)) if inspect.ismemberdescriptor(member))
+    return getattr(instance, "__dict__", {}) | {name: getattr(instance, name, None) for name in slots}
 
 
 def _is_library(function: FunctionType) -> bool:

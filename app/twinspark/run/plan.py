@@ -11,7 +11,7 @@ from pyspark.sql.types import StructType
 from twinspark.clients.kafka import Offsets
 from twinspark.errors import PartialDataError, PipelineError
 from twinspark.expressions import columns
-from twinspark.pipeline import Pipeline, Source, is_same_place
+from twinspark.pipeline import Pipeline, Source, has_same_records, is_same_place
 from twinspark.sinks.group import Sinks
 from twinspark.sinks.writer import Output
 from twinspark.sources.jdbc import TableReader
@@ -51,7 +51,7 @@ class Plan:
     @property
     def unique_by(self) -> tuple[str, ...] | None:
         """Columns that are sure to tell all rows apart."""
-        is_sure = self.shape.is_key_unique if self.is_grouped else self.default_key and self.ledger.rows_are_records
+        is_sure = self.shape.is_key_unique and (self.is_grouped or (self.default_key and self.ledger.rows_are_records))
         return self.default_key if is_sure else None
 
     def span(self) -> Column | None:
@@ -113,17 +113,19 @@ def make_plan(pipeline: Pipeline, source: Source, reader: Reader, records: Recor
     elif flow.shape.key == () and rules.has_table:
         flow.frame, default_key = flow.frame.select(F.lit("all").alias(_WHOLE), "*"), (_WHOLE,)
     flow.settle()
-    if (
-        flow.shape.kind == "totals"
-        and pipeline.history
-        and pipeline.live
-        and not is_same_place(pipeline.history, pipeline.live)
-    ):
-        raise PipelineError(
-            f"an all-time total cannot take history from {pipeline.history} and live data from {pipeline.live}: "
-            'each would overwrite the other with a part of the total.\nGive the aggregate a window, such as "1 day".'
-        )
+    if flow.shape.kind == "totals" and pipeline.history and pipeline.live:
+        _refuse_split_total(pipeline.history, pipeline.live)
     return Plan(flow.frame.drop(ORIGIN), flow.shape, ledger, default_key, after_each_step)
+
+
+def _refuse_split_total(history: Source, live: Source) -> None:
+    if has_same_records(history, live):
+        return
+    other = "another part of it (since, until or record differs)" if is_same_place(history, live) else live
+    raise PipelineError(
+        f"an all-time total cannot take history from {history} and live data from {other}: "
+        'each would overwrite the other with a part of the total.\nGive the aggregate a window, such as "1 day".'
+    )
 
 
 def _keys_by_place(sinks: Sinks) -> bool:

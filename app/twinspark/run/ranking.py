@@ -14,7 +14,7 @@ from twinspark.steps.ledger import Readings
 def rank_rows(
     plan: Plan, reader: Reader, span: Column | None, readings: Readings, lateness: timedelta, is_live: bool
 ) -> Column:
-    """`is_live` says that the batch reads the very topic that the stream does."""
+    """`is_live` says that the batch reads the very records that the stream does."""
     final, growing, partial = (F.lit(batch_rank(reader.cut_at, tier)) for tier in Tier)
     if plan.shape.kind == "totals":
         return growing
@@ -30,6 +30,11 @@ def rank_rows(
     # Partitions lose their beginnings unevenly, and one with nothing left may have held records of any window.
     begins_inside = F.lit(True) if None in times.values() else start < max(times.values()) + margin
     ends_inside = end + margin > last
+    # Event times alone would let a single stray record move the cut.
+    if topic and (whole_since := topic.whole_since()):
+        begins_inside |= span["start"] < F.lit(whole_since)
+    if topic and topic.until:
+        ends_inside |= span["end"] > F.lit(topic.until - lateness)
     rank = F.when(span.isNull(), final)
     if not (topic and is_live) or topic.since or topic.until:
         return rank.when(begins_inside | ends_inside, partial).otherwise(final)

@@ -3,11 +3,11 @@
 import json
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from confluent_kafka import Message
 
@@ -31,6 +31,8 @@ class Layout:
     format: str  # avro, json, or bytes for a value that is not decoded
     schema: list[str]  # the schemas that it refers to, then itself
     branch: int | None = None  # the event type, where the schema is a union of them
+    # What a record is whose type has this one's name in another namespace: a version of it, unclear, or another type.
+    namesakes: Literal["READ", "REJECTED", "OTHER_TYPE"] = "READ"
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -40,7 +42,11 @@ class Layout:
         return {field["name"]: field["type"] for field in schema.get("fields", [])} if isinstance(schema, dict) else {}
 
     def spark_options(self) -> dict[str, str]:
-        options = {"value.format": self.format, "value.schema": json.dumps(self.schema)}
+        options = {
+            "value.format": self.format,
+            "value.schema": json.dumps(self.schema),
+            "value.namesakes": self.namesakes,
+        }
         return options if self.branch is None else options | {"value.branch": str(self.branch)}
 
 
@@ -82,6 +88,15 @@ class Inspector:
         return self.registry.latest(f"{self.topic.name}-{part}") if self.has_registry else None
 
     def values(self) -> Layout:
+        layout, wanted = self._find_layout(), self.topic.record
+        if wanted and layout.format == "json":
+            raise SchemaError(
+                f'topic "{self.topic.name}" holds JSON, which has no event types such as "{wanted}".\n'
+                "Filter on the field that tells the type instead."
+            )
+        return replace(layout, namesakes="OTHER_TYPE") if wanted and "." in wanted else layout
+
+    def _find_layout(self) -> Layout:
         if self.topic.schema:
             return Layout(self.topic.format or self._format_of_sample(), [_read_schema_file(self.topic.schema)])
         registered = self._subject("value")
@@ -132,7 +147,9 @@ class Inspector:
         names = [_names(writer.parsed) for writer in writers]
         weights = [sum(ids[other.id] for other in writers if _names(other.parsed) == name) for name in names]
         chosen = writers[self._choose(names, weights)]
-        return self._branch_of(chosen) if isinstance(chosen.parsed, list) else Layout("avro", list(chosen.texts))
+        if isinstance(chosen.parsed, list):
+            return self._branch_of(chosen)
+        return Layout("avro", list(chosen.texts), namesakes="REJECTED")
 
     def _branch_of(self, union: RegisteredSchema) -> Layout:
         # A union's index is a zigzag number, which for the first 64 branches is one byte.
@@ -140,13 +157,18 @@ class Inspector:
             value[_PREFIX_BYTES] // 2 for value in self._values if value.startswith(union.prefix) and value[5:]
         )
         weights = [-1 if branch == "null" else seen[index] for index, branch in enumerate(union.parsed)]
-        return Layout("avro", list(union.texts), self._choose([_names(branch) for branch in union.parsed], weights))
+        chosen = self._choose([_names(branch) for branch in union.parsed], weights)
+        return Layout("avro", list(union.texts), chosen, namesakes="REJECTED")
 
     def _choose(self, names: list[tuple[str, str]], weights: list[int]) -> int:
         wanted = self.topic.record
         if wanted is None:
             return weights.index(max(weights))
-        for index, name in enumerate(names):
+        if len(meant := sorted({name[1] for name in names if wanted in name})) > 1 and wanted not in meant:
+            raise SchemaError(
+                f'topic "{self.topic.name}" has several event types "{wanted}". Choose one: {", ".join(meant)}'
+            )
+        for index, name in sorted(enumerate(names), key=lambda each: each[1][1] != wanted):
             if wanted in name:
                 return index
         known = sorted({short for short, _ in names})

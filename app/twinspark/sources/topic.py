@@ -77,6 +77,12 @@ class TopicReader:
             partition: first for partition, first in self.offsets.first.items() if 0 < first == self.start[partition]
         }
 
+    def whole_since(self) -> datetime | None:
+        """The Kafka timestamp before which records were deleted or are left out, if any are."""
+        heads = self.kafka.consume(self.topic.name, self.truncated, self.offsets.end, only_first=True)
+        times = [datetime.fromtimestamp(head.timestamp()[1] / 1000, UTC) for head in heads]
+        return max(filter(None, [self.since, *times]), default=None)
+
     def batch(
         self,
         spark: SparkSession,

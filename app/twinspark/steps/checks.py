@@ -16,7 +16,7 @@ from twinspark.steps.step import Expression, as_column, step
 @step
 def filter(flow: Flow, condition: Expression) -> None:
     """Keeps the rows for which `condition` is true: `filter("amount > 0")`."""
-    keep = as_column(condition)
+    keep = as_column(flow, condition)
     if flow.can_change(keep):
         flow.refuse_taking_back()
     flow.keep_where(keep)
@@ -41,9 +41,9 @@ def check(flow: Flow, condition: Expression, reason: str | Expression) -> None:
     text = (
         F.lit(reason)
         if isinstance(reason, str)
-        else F.coalesce(as_column(reason).cast("string"), F.lit("check failed"))
+        else F.coalesce(as_column(flow, reason).cast("string"), F.lit("check failed"))
     )
-    _reject(flow, F.when(~F.coalesce(as_column(condition), F.lit(False)), text))
+    _reject(flow, F.when(~F.coalesce(as_column(flow, condition), F.lit(False)), text))
 
 
 @step

@@ -12,6 +12,10 @@ from twinspark.steps.step import step
 from twinspark.tracking import ORIGIN, Outcome
 
 _MULTIPLYING = {"Generate", "Union", "Expand", "Unpivot"}
+_FUNCTION_OF_A_GROUP = {
+    f"FlatMap{groups}In{library}" for groups in ("Groups", "CoGroups") for library in ("Pandas", "Arrow")
+}
+_AGGREGATING = {"Aggregate", *_FUNCTION_OF_A_GROUP}
 _DEDUPLICATING = {"Deduplicate", "Distinct"}
 _ORDERING = {"Sort", "GlobalLimit", "Offset"}
 # Whatever is not listed here may drop rows.
@@ -60,13 +64,13 @@ def apply_function(flow: Flow, function: Transform) -> None:
     _prepare(flow, operators)
     before = set(flow.columns)
     flow.frame = function(flow.frame.select(*columns(flow.columns)))
-    if "Aggregate" in operators:
+    flow.shape.is_key_unique = False  # a join, say, may have repeated a row
+    if _AGGREGATING & set(operators):
         flow.shape = Shape("totals", flow.step, changing=set(flow.columns))
     elif flow.shape.kind != "rows":
         # It may have made any column from a changing one.
         flow.shape.changing |= set(flow.columns) - before
         flow.shape.never_emptied.clear()
-        flow.shape.is_key_unique = False
         if flow.shape.key and not set(flow.shape.key) <= set(flow.columns):
             flow.shape.key = None
     flow.restore_origin()
@@ -77,6 +81,8 @@ def _prepare(flow: Flow, operators: list[str]) -> None:
     present = set(operators)
     if present & (_ORDERING | {"Window"}):
         flow.refuse_in_stream("it sorts, limits or uses a window function, and a stream has no end to do that from.")
+    if present & _FUNCTION_OF_A_GROUP:
+        flow.refuse_in_stream("applyInPandas or applyInArrow would see only one micro-batch's rows of each group.")
     if "Aggregate" in present:
         flow.refuse_second_aggregation()
         if set(operators[: operators.index("Aggregate")]) - _ROW_FOR_ROW:
@@ -91,7 +97,7 @@ def _prepare(flow: Flow, operators: list[str]) -> None:
         flow.frame = flow.frame.repartition(int(str(flow.frame.sparkSession.conf.get("spark.sql.shuffle.partitions"))))
     if present & _MULTIPLYING:
         flow.ledger.rows_are_records = False
-    if present - _ROW_FOR_ROW and "Aggregate" not in present:
+    if present - _ROW_FOR_ROW and not present & _AGGREGATING:
         flow.ledger.expect_loss(Outcome(flow.step, "duplicates" if present & _DEDUPLICATING else "filtered"))
     flow.ledger.deduplications += [flow.step] * sum(operator in _DEDUPLICATING for operator in operators)
 

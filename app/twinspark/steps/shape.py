@@ -38,7 +38,7 @@ def rename(flow: Flow, names: Mapping[str, str]) -> None:
 @step
 def derive(flow: Flow, name: str, expression: Expression) -> None:
     """Adds or replaces a column: `derive("day", "to_date(measured_at)")`."""
-    flow.assign(name, as_column(expression))
+    flow.assign(name, as_column(flow, expression))
 
 
 @step

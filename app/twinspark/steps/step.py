@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
@@ -17,6 +18,7 @@ from twinspark.tracking import hidden
 Expression = str | Column | Callable[[], Column]
 Names = str | Sequence[str]
 _P = ParamSpec("_P")
+_WINDOW_FUNCTION = re.compile(r"\bOVER\b|WindowExpression", re.IGNORECASE)  # the second is Spark Connect's wording
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +55,14 @@ def step(change: Callable[Concatenate[Flow, _P], None]) -> Callable[_P, Step]:
     return describe
 
 
-def as_column(expression: Expression) -> Column:
+def as_column(flow: Flow, expression: Expression) -> Column:
+    """Also removes the marked rows, where the expression could see them beside its own."""
     if isinstance(expression, str):
-        return F.expr(expression)
-    return expression if isinstance(expression, Column) else expression()
+        expression = F.expr(expression)
+    value = expression if isinstance(expression, Column) else expression()
+    if _WINDOW_FUNCTION.search(str(value)):
+        flow.settle()
+    return value
 
 
 def as_list(names: Names) -> list[str]:

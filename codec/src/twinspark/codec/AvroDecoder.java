@@ -16,6 +16,14 @@ public final class AvroDecoder implements RowDecoder {
     private static final int GUID_HEADER_BYTES = 17;
     private static final int MAX_CACHED_READERS = 10_000;
 
+    /** What becomes of a record whose type has the reader's name in another namespace. */
+    public enum Namesakes {
+        READ,
+        REJECTED,
+        OTHER_TYPE
+    }
+
+    private final Namesakes namesakes;
     private final RowShape shape;
     private final Registry registry;
     private final AvroInput input = new AvroInput();
@@ -24,7 +32,8 @@ public final class AvroDecoder implements RowDecoder {
     private int lastId;
     private ValueReader lastReader;
 
-    public AvroDecoder(RowShape shape, Registry registry) {
+    public AvroDecoder(RowShape shape, Registry registry, Namesakes namesakes) {
+        this.namesakes = namesakes;
         this.shape = shape;
         this.registry = registry;
     }
@@ -104,10 +113,13 @@ public final class AvroDecoder implements RowDecoder {
                     writer.getTypes().stream().map(this::rootReader).toList();
             return in -> branches.get(in.index(branches.size(), "")).read(in);
         }
-        if (writer.getType() != Schema.Type.RECORD || !Resolver.sameName(writer, shape.schema)) {
+        boolean otherName = writer.getType() != Schema.Type.RECORD || !Resolver.sameName(writer, shape.schema);
+        boolean otherNamespace = !writer.getFullName().equals(shape.schema.getFullName())
+                && !shape.schema.getAliases().contains(writer.getFullName());
+        if (otherName || (otherNamespace && namesakes != Namesakes.READ)) {
             String reason =
                     "its type is " + writer.getFullName() + ", and the topic is read as " + shape.schema.getFullName();
-            return ValueReader.rejecting(new BadRecord(reason, true));
+            return ValueReader.rejecting(new BadRecord(reason, otherName || namesakes == Namesakes.OTHER_TYPE));
         }
         return new RecordReader(writer, shape.schema, shape.slots, shape.width, "");
     }

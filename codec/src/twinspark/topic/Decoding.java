@@ -23,6 +23,7 @@ record Decoding(
         String format,
         String valueSchema,
         String unionBranch,
+        AvroDecoder.Namesakes namesakes,
         String keySchema,
         Registry registry,
         List<String> combined,
@@ -51,6 +52,7 @@ record Decoding(
                 options.get("value.format"),
                 options.get("value.schema"),
                 options.get("value.branch"),
+                AvroDecoder.Namesakes.valueOf(options.get("value.namesakes")),
                 options.get("key.schema"),
                 registry,
                 names(options.get("combine.fields")),
@@ -80,7 +82,7 @@ record Decoding(
     RowDecoder valueDecoder(List<String> columns) {
         RowShape shape = new RowShape(value(), columns);
         return switch (format) {
-            case "avro" -> new AvroDecoder(shape, registry);
+            case "avro" -> new AvroDecoder(shape, registry, namesakes);
             case "json" -> new JsonDecoder(shape);
             default -> (bytes, header) -> new GenericInternalRow(columns.size());
         };
@@ -92,7 +94,7 @@ record Decoding(
             return null;
         }
         Schema schema = Schemas.parseList(keySchema);
-        return new AvroDecoder(
-                new RowShape(schema, List.of(RowShape.columns(schema).fieldNames())), registry);
+        RowShape shape = new RowShape(schema, List.of(RowShape.columns(schema).fieldNames()));
+        return new AvroDecoder(shape, registry, AvroDecoder.Namesakes.READ);
     }
 }
