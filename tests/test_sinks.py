@@ -6,7 +6,7 @@ import pytest
 import twinspark as api
 from support.commands import twinspark
 from support.payments import MOMENT, counts, pay, record, totals, utc
-from twinspark.errors import DataError, DuplicateKeyError, SchemaError
+from twinspark.errors import DataError, DuplicateKeyError, PipelineError, SchemaError
 
 pytestmark = pytest.mark.usefixtures("spark")
 BY_CURRENCY = ["--by", "currency", "--sum", "amount"]
@@ -125,6 +125,17 @@ def test_keys_that_a_sink_would_merge_never_share_a_row(servers, spark, name):
     assert servers.sql(f"SELECT n FROM {name}_u") == [{"n": 1}]
 
 
+def test_a_key_column_that_ignores_case_is_warned_of(servers, name):
+    pay(servers, name, ("EUR", "1.00"))
+    servers.sql("CREATE EXTENSION IF NOT EXISTS citext")
+    servers.sql(f"CREATE TABLE {name} (currency citext PRIMARY KEY, sum_amount numeric)")
+
+    run = twinspark("aggregate", name, *BY_CURRENCY, "--to", f"jdbc:{name}")
+
+    assert "differ only in case" in run.stderr
+    assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 1}
+
+
 def test_keys_that_cassandra_cannot_hold_are_rejected(servers, name):
     times = [None, *(utc(f"2025-01-01 10:00:00.{micros}") for micros in ("000100", "000900", "001000"))]
     servers.produce(name, record("event", at=["null", MOMENT]), [{"at": at} for at in times])
@@ -178,10 +189,14 @@ def test_a_topic_is_archived_by_its_offsets(servers, name):
     assert [tuple(row.values()) for row in rows] == [(1, 0, "k", "EUR"), (1, 1, "k", "EUR"), (1, 2, None, "USD")]
 
 
-def test_an_archive_refuses_a_record_that_a_join_has_repeated(servers, spark, name):
+def test_an_archive_refuses_rows_that_a_join_has_repeated_or_cut_from_their_records(servers, spark, name):
     pay(servers, name, ("EUR", "1.00"))
     rates = spark.sql("SELECT * FROM VALUES ('EUR', 1), ('EUR', 2) AS t(currency, rate)")
-    joined = [lambda frame: frame.join(rates, "currency")]
 
-    with pytest.raises(DataError, match="_offset"):
-        api.run_batch(api.Pipeline(name, live=api.Topic(name), steps=joined, sinks=[api.JdbcTable(name)]))
+    def archive(step):
+        api.run_batch(api.Pipeline(name, live=api.Topic(name), steps=[step], sinks=[api.JdbcTable(name)]))
+
+    with pytest.raises(DuplicateKeyError, match='"_offset":0'):
+        archive(lambda frame: frame.crossJoin(rates.select("rate")))
+    with pytest.raises(PipelineError, match=r"none after step 1 .*\nGive the table key="):
+        archive(lambda frame: frame.join(rates, "currency"))

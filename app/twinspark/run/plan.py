@@ -107,8 +107,7 @@ def make_plan(pipeline: Pipeline, source: Source, reader: Reader, records: Recor
     default_key = flow.shape.key or ()
     if flow.shape.kind == "rows":
         if isinstance(reader, TopicReader) and _keys_by_place(sinks):
-            place = {name: value for name, value in reader.metadata(flow.frame).items() if name not in flow.columns}
-            flow.frame, default_key = flow.frame.withColumns(place), _PLACE
+            flow.frame, default_key = _with_place(flow, reader), _PLACE
         flow.check_for_sinks()
     elif flow.shape.key == () and rules.has_table:
         flow.frame, default_key = flow.frame.select(F.lit("all").alias(_WHOLE), "*"), (_WHOLE,)
@@ -132,6 +131,16 @@ def _keys_by_place(sinks: Sinks) -> bool:
     """Whether a table has no other key than a record's place in its topic, as in an archive."""
     keys = (key for key, writer in zip(sinks.known_keys, sinks.writers, strict=True) if writer.needs_key)
     return any(set(key) <= set(_PLACE) for key in keys)
+
+
+def _with_place(flow: Flow, reader: TopicReader) -> DataFrame:
+    place = {name: value for name, value in reader.metadata(flow.frame).items() if name not in flow.columns}
+    if flow.origin_lost_in and place.keys() & set(_PLACE):
+        raise PipelineError(
+            "a table with no key is keyed by each record's _partition and _offset, and rows have none after "
+            f"{flow.origin_lost_in}.\nGive the table key=[...]."
+        )
+    return flow.frame.withColumns(place)
 
 
 def check_beginning(reader: TopicReader, missing: Offsets, is_refused: bool) -> None:

@@ -65,6 +65,7 @@ class Flow:
         self.is_stream = frame.isStreaming
         self.watermark: tuple[str, dict[str, object]] | None = None  # its column, and Spark's mark for it
         self.find_origin: Callable[[DataFrame], Column] | None = None
+        self.origin_lost_in = ""  # the first step after which a row cannot be traced to its record
 
     @classmethod
     def of(cls, records: Records, rules: Rules, ledger: Ledger) -> "Flow":
@@ -156,6 +157,7 @@ class Flow:
             self.frame = restored
         except AnalysisException:
             self.frame = self.frame.withColumn(ORIGIN, row_as_origin(self.frame))
+            self.origin_lost_in = self.origin_lost_in or self.step
 
     def check_keys(self, names: Iterable[str]) -> None:
         """Rejects the records whose key a sink could not hold, while they can still be told apart."""
