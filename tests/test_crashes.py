@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import pytest
 
-from support.commands import QUICK_CONF, running, twinspark, twinspark_json, write_job
+from support.commands import QUICK_CONF, in_own_process, running, twinspark, twinspark_json, write_job
 from support.payments import pay, totals, utc
 from support.servers import eventually
 
@@ -104,3 +104,13 @@ def test_a_kill_between_two_sinks_counts_nothing_twice(servers, name, tmp_path):
 
     assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 10}
     assert servers.records(f"{name}_out") == [{"currency": "EUR", "sum_amount": 10}] * 2
+
+
+def test_a_stream_that_exhausts_its_heap_asks_for_more(servers, name, tmp_path):
+    pay(servers, name, ("EUR", "1"))
+    gigabyte = "steps.derive('n', 'crc32(repeat(currency, 350000000))')"
+    job = write_job(tmp_path, name=repr(name), live=f"Topic('{name}')", steps=f"[{gigabyte}]")
+
+    failed = in_own_process("stream", job, "--once", *QUICK_CONF, "--conf", "spark.driver.memory=512m", status=1)
+
+    assert "Error: Spark ran out of memory" in failed.stderr and "spark.driver.memory=" in failed.stderr

@@ -1,10 +1,12 @@
 """Turns Spark's exceptions, with their pages of stack, into twinspark's errors."""
 
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from py4j.protocol import Py4JError
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark import SparkContext
 from pyspark.errors import AnalysisException, PySparkException
 
 from twinspark import errors
@@ -13,6 +15,9 @@ from twinspark.masking import mask
 _TAGGED = re.compile(r"<twinspark:(\w+)>((?:(?!<twinspark:).)*?)</twinspark>", re.DOTALL)
 _MAX_SUMMARY_CHARACTERS = 500
 _AGAIN = "No record is lost. Run again when it is back."
+_MORE_MEMORY = "Give it more: --conf spark.driver.memory=8g"
+_OUT_OF_MEMORY_STATUS = 52  # Spark's own
+_SECONDS_TO_EXIT = 5
 _CAUSES: list[tuple[str, type[errors.TwinsparkError], str, str]] = [
     (
         "ARITHMETIC_OVERFLOW|NUMERIC_VALUE_OUT_OF_RANGE|CAST_OVERFLOW",
@@ -26,7 +31,7 @@ _CAUSES: list[tuple[str, type[errors.TwinsparkError], str, str]] = [
         "records were deleted from the topic before they were read",
         "Run again. A stream then names the lost range, and goes on with --skip-lost.",
     ),
-    ("OutOfMemoryError", errors.SetupError, "Spark ran out of memory", "Give it more: --conf spark.driver.memory=8g"),
+    ("OutOfMemoryError", errors.SetupError, "Spark ran out of memory", _MORE_MEMORY),
     (
         r"org\.apache\.kafka\.common\.(errors|Kafka)|KAFKA_|Cannot fetch record",
         errors.ServerError,
@@ -62,9 +67,29 @@ def explain(error: BaseException) -> errors.TwinsparkError:
     return errors.TwinsparkError(f"Spark failed: {summary(error)}")
 
 
+def _end_of_jvm() -> errors.SetupError | None:
+    """Why the JVM that this process started has ended, if it has. It stops answering a moment before."""
+    if (process := getattr(SparkContext._gateway, "proc", None)) is None:
+        return None
+    try:
+        status = process.wait(_SECONDS_TO_EXIT)
+    except subprocess.TimeoutExpired:
+        return None
+    if status == _OUT_OF_MEMORY_STATUS:
+        return errors.SetupError(f"Spark ran out of memory, and its JVM has ended.\n{_MORE_MEMORY}")
+    how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+    return errors.SetupError(f"Spark's JVM {how}.\nNo record is lost. Check the host's free memory, and run again.")
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
-    except (PySparkException, Py4JError) as error:
+    except (PySparkException, Py4JJavaError) as error:
         raise explain(error) from error
+    except Py4JError as error:
+        raise _end_of_jvm() or explain(error) from error
+    except (ConnectionRefusedError, ConnectionResetError) as error:
+        if ended := _end_of_jvm():
+            raise ended from error
+        raise

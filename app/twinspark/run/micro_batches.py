@@ -89,6 +89,7 @@ class MicroBatches:
         self.count_finished()
         return ended
 
+    @explained()
     def count_finished(self) -> None:
         counted = self.last_report["batchId"] if self.last_report else -1
         latest = self.query.lastProgress
@@ -122,6 +123,7 @@ class MicroBatches:
         (then, read_then), self._last_measured = self._last_measured, (now, self.counts.read)
         return Progress(self.counts, (self.counts.read - read_then) / (now - then), lag)
 
+    @explained()
     def stop(self, grace_seconds: float) -> None:
         deadline = time.monotonic() + grace_seconds
         under_way = self.query.lastProgress
