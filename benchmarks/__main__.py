@@ -7,7 +7,7 @@ import click
 
 from benchmarks import batches, report, streams
 from twinspark import stack
-from twinspark.home import cache
+from twinspark.config.home import cache
 
 MEASURES = [
     batches.warm,
@@ -34,7 +34,7 @@ def main(measures, rounds):
         "SPARK_LOCAL_IP": "127.0.0.1",
     }
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("twinspark.artifacts").setLevel(logging.INFO)
+    logging.getLogger("twinspark.spark.artifacts").setLevel(logging.INFO)
     stack.up(["kafka", "registry", "cassandra"])
     try:
         print(report.HEADER)

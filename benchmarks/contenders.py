@@ -12,9 +12,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from twinspark import stack
-from twinspark.artifacts import CONNECTORS, Bundle
-from twinspark.home import cache, home
-from twinspark.java import find_java, spark_home
+from twinspark.config.home import cache, home
+from twinspark.spark.artifacts import CONNECTORS, Bundle
+from twinspark.spark.java import find_java, spark_home
 
 HERE = Path(__file__).parent
 TWINSPARK = [sys.executable, "-m", "twinspark"]

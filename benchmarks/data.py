@@ -11,10 +11,10 @@ import fastavro
 from confluent_kafka import Producer
 
 from twinspark import Settings, samples
-from twinspark.clients.kafka import Kafka
-from twinspark.clients.registry import Registry
-from twinspark.home import home
-from twinspark.settings import KafkaConnection, RegistryConnection
+from twinspark.config.connections import KafkaConnection, RegistryConnection
+from twinspark.config.home import home
+from twinspark.connectors.kafka.client import Kafka
+from twinspark.connectors.kafka.registry import Registry
 
 DISTINCT = 100_000  # payments, which are sent again and again
 WIDE_SCHEMA = samples.PAYMENT_SCHEMA | {

@@ -15,9 +15,9 @@ from benchmarks import data, report
 from benchmarks.batches import COUNT
 from benchmarks.contenders import HERE, TWINSPARK, check, spark_peer, started, timed
 from twinspark import Settings, samples, stack
-from twinspark.clients.cassandra import Cassandra
-from twinspark.home import home
-from twinspark.settings import CassandraConnection
+from twinspark.config.connections import CassandraConnection
+from twinspark.config.home import home
+from twinspark.connectors.cassandra.client import Cassandra
 
 _RATE = 1000
 _WARM_UP_SECONDS, _MEASURED_SECONDS = 25, 15

@@ -6,6 +6,7 @@ import tempfile
 import time
 import uuid
 
+import hypothesis
 import pytest
 
 from support.commands import QUICK_JVM
@@ -13,6 +14,8 @@ from support.servers import Servers
 from twinspark import stack
 
 pytest_plugins = ["support.mariadb", "support.hive", "support.serving", "support.guarded"]
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
@@ -56,7 +59,7 @@ def name():
 
 @pytest.fixture(scope="session")
 def spark():
-    from twinspark.session import get_spark
+    from twinspark.spark.session import get_spark
 
     # As on a cluster, twinspark does not choose the JVM's zone. Tests are too small to repay the optimising compiler.
     return get_spark(

@@ -18,9 +18,9 @@ from support.mariadb import free_port
 from support.payments import pay, totals
 from support.servers import eventually
 from twinspark import samples
-from twinspark.home import secret_file
-from twinspark.java import spark_home
-from twinspark.ports import is_listening
+from twinspark.config.home import secret_file
+from twinspark.config.ports import is_listening
+from twinspark.spark.java import spark_home
 
 pytestmark = pytest.mark.slow
 ENVIRONMENT = {"SPARK_HOME": str(spark_home()), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}

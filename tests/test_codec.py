@@ -11,7 +11,7 @@ from support.avro_generator import Generator, as_table_value
 from support.payments import decimal as decimal_type
 from support.payments import record
 from support.servers import avro_body, framed
-from twinspark.sql.query import run_sql
+from twinspark.tools.sql.query import run_sql
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -85,5 +85,5 @@ def test_a_damaged_record_is_decoded_as_fastavro_does_or_rejected(servers, name,
 
     assert len(decoded) + counts.rejected == len(bodies) and min(len(decoded), counts.rejected) > 300
     assert decoded == {offset: as_table_value(by_fastavro(bodies[offset], schema), schema) for offset in decoded}
-    # A record's fate must not depend on which fields a query uses.
+    # A record's outcome must not depend on which fields a query uses.
     assert api.aggregate(name, count=True).rows == [{"count": len(decoded)}]

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from support.commands import twinspark, twinspark_json
-from support.payments import counts, pay, totals, utc
+from support.payments import counts, pay, totals, utc, written
 from twinspark import JdbcTable, Pipeline, Settings, Stream, Topic, aggregate, run_batch
 from twinspark.errors import PipelineError
 
@@ -36,7 +36,11 @@ def test_identical_rejected_rows_are_each_listed_once(servers, name):
     for _ in range(2):
         printed = twinspark_json("aggregate", f"jdbc:{name}", "--sum", "n", "--to", f"{name}_out", "--max-rejects", "2")
 
-    assert printed == {"rows": [{"sum_n": "1.00"}], "counts": counts(3, 1, rejected=2)}
+    assert printed == {
+        "rows": [{"sum_n": "1.00"}],
+        "counts": counts(3, 1, rejected=2),
+        "writes": [written(f"kafka:{name}_out", 1)],
+    }
     assert [row["source"] for row in twinspark_json("rejects", f"{name}_out")["rows"]] == [f"jdbc:{name}"] * 2
 
 

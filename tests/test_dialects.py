@@ -17,7 +17,7 @@ import twinspark
 from support.hive import hive_sql
 from support.lenses import DRIVER, build_thin_driver, mariadb_driver
 from twinspark import JdbcTable, Settings, aggregate
-from twinspark.java import spark_home
+from twinspark.spark.java import spark_home
 
 PREFIXES = "spark.twinspark.backtickPrefixes"
 CATALOG = "org.apache.spark.sql.execution.datasources.v2.jdbc.JDBCTableCatalog"

@@ -5,9 +5,9 @@ from support.mariadb import free_port
 from support.payments import counts, pay, totals
 from support.servers import eventually
 from twinspark import Settings, Stream, aggregation, run_batch, run_stream
+from twinspark.config.home import ServerRecord
 from twinspark.errors import CheckpointError, ServerError
-from twinspark.home import ServerRecord
-from twinspark.stack import control
+from twinspark.tools.stack import control
 
 pytestmark = pytest.mark.usefixtures("spark")
 

@@ -7,7 +7,7 @@ from support.guarded import TOKEN
 from support.payments import PAYMENT, pay, payment, totals
 from support.servers import avro_body
 from twinspark import Settings, aggregate
-from twinspark.logs import log_file
+from twinspark.config.logs import log_file
 
 pytestmark = pytest.mark.usefixtures("spark")
 BY_CURRENCY = ["--by", "currency", "--sum", "amount"]

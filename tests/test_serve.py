@@ -7,11 +7,11 @@ import psutil
 import pytest
 
 from support.commands import QUICK_CONF, ROOT, in_own_process, twinspark
-from support.payments import counts, pay, totals
+from support.payments import counts, pay, totals, written
 from support.servers import eventually
 from twinspark import JdbcTable, TwinsparkError, aggregate, read, samples
-from twinspark.home import ServerRecord
-from twinspark.java import spark_home
+from twinspark.config.home import ServerRecord
+from twinspark.spark.java import spark_home
 
 pytestmark = pytest.mark.usefixtures("spark", "served")
 
@@ -87,6 +87,7 @@ def test_commands_use_the_warm_engine_unasked(servers, name):
     assert json.loads(summed.stdout) == {
         "rows": [{"currency": "EUR", "sum_amount": "3.50"}],
         "counts": counts(3, 2, rejected=1),
+        "writes": [written(sink, 1) for sink in (f"kafka:{name}_out", f"cassandra:{name}.t", f"jdbc:{name}")],
     }
     assert totals(servers.cql(f"SELECT * FROM {name}.t")) == {"EUR": Decimal("3.5")}
     assert selected.stdout == "most\n2.00\n" and "1 rejected" in selected.stderr

@@ -1,9 +1,9 @@
 import pytest
 
 from twinspark import Settings
+from twinspark.config.connections import CassandraConnection, JdbcConnection, KafkaConnection, RegistryConnection
+from twinspark.config.masking import mask
 from twinspark.errors import SettingsError
-from twinspark.masking import mask
-from twinspark.settings import CassandraConnection, JdbcConnection, KafkaConnection, RegistryConnection
 
 pytestmark = pytest.mark.quick
 

@@ -198,5 +198,7 @@ def test_an_archive_refuses_rows_that_a_join_has_repeated_or_cut_from_their_reco
 
     with pytest.raises(DuplicateKeyError, match='"_offset":0'):
         archive(lambda frame: frame.crossJoin(rates.select("rate")))
-    with pytest.raises(PipelineError, match=r"none after step 1 .*\nGive the table key="):
+    with pytest.raises(DuplicateKeyError, match='"_offset":0'):
         archive(lambda frame: frame.join(rates, "currency"))
+    with pytest.raises(PipelineError, match=r"none after step 1 .*\nGive the table key="):
+        archive(api.steps.sql("SELECT DISTINCT currency FROM input"))

@@ -7,7 +7,7 @@ from support.commands import twinspark, twinspark_json
 from support.payments import decimal, pay, record, totals, utc
 from support.servers import framed
 from twinspark import Settings, query, samples
-from twinspark.sql.select import Selection
+from twinspark.tools.sql.select import Selection
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -85,7 +85,7 @@ def test_only_the_fields_used_are_decoded_and_a_limit_stops_early(servers, spark
     servers.produce_bytes(name, [b"garbage"], partition=0)
     frame = Selection(f"SELECT amount FROM {name}", Settings()).frame(spark)
 
-    assert "decoded amount, __fate, __reason, __origin\n" in frame._jdf.queryExecution().explainString(
+    assert "decoded amount, __dropped_by, __reason, __origin\n" in frame._jdf.queryExecution().explainString(
         spark._jvm.org.apache.spark.sql.execution.ExplainMode.fromString("formatted")
     )
     assert twinspark_json("sql", f"SELECT amount FROM {name} LIMIT 1") == {"rows": [{"amount": "1.00"}]}

@@ -9,7 +9,7 @@ import pytest
 from support.commands import in_own_process, twinspark, twinspark_json
 from support.payments import pay
 from support.servers import Servers, eventually
-from twinspark.home import ServerRecord
+from twinspark.config.home import ServerRecord
 
 
 @pytest.fixture

@@ -2,16 +2,19 @@
 
 import functools
 import hashlib
+import linecache
 import runpy
+import sys
 from dataclasses import replace
 
 import pytest
 
 from support.payments import utc
 from twinspark import steps
+from twinspark.model.rank import batch_rank
+from twinspark.model.standing import Standing
 from twinspark.run.checkpoint import Manifest
-from twinspark.run.fingerprint import fingerprint
-from twinspark.sinks.rank import Tier, batch_rank
+from twinspark.run.fingerprint import fingerprint, imports_fingerprint
 
 pytestmark = pytest.mark.quick
 
@@ -23,7 +26,7 @@ def fingerprint_of(folder, source):
 
 
 def test_ranks():
-    ranks = [batch_rank(utc("2026-01-01"), tier) for tier in (Tier.FINAL, Tier.GROWING, Tier.PARTIAL)]
+    ranks = [batch_rank(utc("2026-01-01"), standing) for standing in (Standing.FINAL, Standing.OPEN, Standing.PARTIAL)]
 
     assert ranks == [1_767_225_600_000_761, 1_136_505_600_000_761, 505_785_600_000_761]
 
@@ -73,3 +76,37 @@ def test_a_spark_upgrade_is_no_change_but_another_cluster_is():
     assert stored.differences(replace(reworded, spark_version="4.4.0")) == []
     assert stored.differences(reworded) == ["steps"]
     assert stored.differences(replace(stored, identity=stored.identity | {"Kafka cluster": "b"})) == ["Kafka cluster"]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "from rates import convert as step",
+        "import rates\ndef step(frame):\n    return rates.convert(frame)",
+        "def step(frame):\n    from rates import convert\n    return convert(frame)",
+    ],
+)
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_changed_logic_is_noticed_in_a_helper_module_and_in_a_wheel(tmp_path, monkeypatch, job, is_installed):
+    (packages := tmp_path / "packages").mkdir()
+    monkeypatch.syspath_prepend(packages)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    if is_installed:
+        monkeypatch.setattr("twinspark.run.fingerprint._LIBRARIES", (str(packages),))
+    (tmp_path / "job.py").write_text(job)
+
+    def with_helper(source):
+        (packages / "rates.py").write_text(source)
+        linecache.clearcache()
+        try:
+            return imports_fingerprint([runpy.run_path(str(tmp_path / "job.py"))["step"]])
+        finally:
+            sys.modules.pop("rates", None)
+
+    helper = "RATE = 10\ndef convert(frame):\n    return frame.select(frame.a * RATE)\n"
+
+    assert (
+        with_helper(helper)
+        == with_helper(f"# why\n{helper}def unused(): pass")
+        != with_helper(helper.replace("10", "11"))
+    )

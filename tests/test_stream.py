@@ -1,4 +1,5 @@
 import base64
+import sys
 from dataclasses import replace
 from decimal import Decimal
 
@@ -269,3 +270,22 @@ def test_records_deleted_past_the_checkpoint_are_named(servers, name):
         Stream(into_table(name, SUM))
     run_stream(into_table(name, SUM), once=True, skip_lost=True)
     assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 12}
+
+
+def test_a_change_in_imported_code_is_refused_until_it_is_vouched_for(servers, name, tmp_path, monkeypatch):
+    (tmp_path / f"{name}.py").write_text("FACTOR = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "factors", __import__(name))
+
+    def scale(frame):
+        from factors import FACTOR
+
+        return frame.withColumn("factor", F.lit(FACTOR))
+
+    pay(servers, name, ("EUR", "1"))
+    run_stream(pipeline := into_table(name, scale, SUM), once=True)
+    sys.modules["factors"].FACTOR = 2
+
+    with pytest.raises(CheckpointError, match=r"code that the steps import.*\n.*--same-logic"):
+        Stream(pipeline)
+    assert Stream(pipeline, same_logic=True, dry_run=True).is_resumed

@@ -11,7 +11,7 @@ from confluent_kafka.schema_registry import SchemaReference
 
 import twinspark as api
 from support.commands import shared_data, twinspark, twinspark_json
-from support.payments import counts, decimal, pay, payment_bytes, record, totals
+from support.payments import counts, decimal, pay, payment_bytes, record, totals, written
 from support.servers import avro_body, eventually, framed
 from twinspark.errors import SchemaError
 
@@ -251,6 +251,7 @@ def test_a_compacted_topic_raises_no_alarm(servers, name):
     assert json.loads(printed.stdout) == {
         "rows": [{"currency": "EUR", "sum_amount": "4300.00"}],
         "counts": counts(2, 2),
+        "writes": [written(f"jdbc:{name}", 1)],
     }
     assert "Warning" not in printed.stderr
 

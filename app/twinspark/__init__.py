@@ -3,48 +3,56 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from twinspark.connectors.cassandra.table import CassandraTable
+from twinspark.connectors.jdbc.table import JdbcTable
+from twinspark.connectors.kafka.topic import Topic
 from twinspark.errors import TwinsparkError
-from twinspark.pipeline import CassandraTable, JdbcTable, Pipeline, Rejects, Topic
+from twinspark.model.pipeline import Pipeline, Rejects
+from twinspark.model.sink import Sink
+from twinspark.model.source import LiveSource, Source
 
 if TYPE_CHECKING:
     from twinspark import steps
     from twinspark.cli.submit import main
-    from twinspark.load import load_file
+    from twinspark.config.settings import Settings
     from twinspark.run.adhoc import aggregate, aggregation
-    from twinspark.run.alone import read, try_steps, write
     from twinspark.run.batch import run_batch
     from twinspark.run.result import Result
+    from twinspark.run.standalone import read, try_steps, write
     from twinspark.run.stream import Stream, run_stream
     from twinspark.run.verify import verify
-    from twinspark.session import get_spark
-    from twinspark.settings import Settings
-    from twinspark.sql.query import query
+    from twinspark.spark.session import get_spark
+    from twinspark.tools.load import load_file
+    from twinspark.tools.sql.query import query
 
 # Imported on first use, since pyspark takes a second that `twinspark --help` should not.
 _MODULES = {
     "Result": "run.result",
-    "Settings": "settings",
+    "Settings": "config.settings",
     "Stream": "run.stream",
     "aggregate": "run.adhoc",
     "aggregation": "run.adhoc",
-    "get_spark": "session",
-    "load_file": "load",
+    "get_spark": "spark.session",
+    "load_file": "tools.load",
     "main": "cli.submit",
-    "query": "sql.query",
-    "read": "run.alone",
+    "query": "tools.sql.query",
+    "read": "run.standalone",
     "run_batch": "run.batch",
     "run_stream": "run.stream",
-    "try_steps": "run.alone",
+    "try_steps": "run.standalone",
     "verify": "run.verify",
-    "write": "run.alone",
+    "write": "run.standalone",
 }
 __all__ = [
     "CassandraTable",
     "JdbcTable",
+    "LiveSource",
     "Pipeline",
     "Rejects",
     "Result",
     "Settings",
+    "Sink",
+    "Source",
     "Stream",
     "Topic",
     "TwinsparkError",

@@ -61,7 +61,7 @@ class CheckpointError(TwinsparkError):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name, or nothing."""
+    """A text_of to append to a message about an unknown name, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f' Did you mean "{by_lower_case[close[0]]}"?' if close else ""

@@ -22,10 +22,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from support.servers import Servers, eventually
-from twinspark.ports import ports_for
-from twinspark.stack import control
-from twinspark.stack.cassandra import Cassandra
-from twinspark.stack.kafka import Kafka
+from twinspark.config.ports import ports_for
+from twinspark.tools.stack import control
+from twinspark.tools.stack.cassandra import Cassandra
+from twinspark.tools.stack.kafka import Kafka
 
 PASSWORD = 'qu0te"and\\slash-s3cret'
 TOKEN = "t0ken-s3cret"

@@ -39,6 +39,10 @@ def totals(rows, key="currency", total="sum_amount"):
     return {row[key]: Decimal(row[total]) for row in rows}
 
 
+def written(sink, applied):
+    return {"sink": sink, "applied": applied, "not_applied": 0, "unchecked": 0, "reasons": []}
+
+
 def counts(read, kept, **dropped):
     return (
         {"read": read, "kept": kept}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from twinspark.cli.groups import SuggestingGroup
-from twinspark.cli.reporting import explained_failures
+from twinspark.cli.reporting import reported_failures
 
 # Each name is a module of this package, which defines `command`.
 _COMMANDS = "demo stack load aggregate batch stream verify rejects sql serve init submit-args".split()  # noqa: SIM905
@@ -28,7 +28,7 @@ class _Commands(SuggestingGroup):
         # Importing pyspark makes a million objects that live for good, and looking through them takes a second.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-        with explained_failures():
+        with reported_failures():
             return super().invoke(ctx)
 
 

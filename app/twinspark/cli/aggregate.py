@@ -1,6 +1,5 @@
 """twinspark aggregate"""
 
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -8,12 +7,11 @@ import click
 from twinspark.cli import options
 from twinspark.cli.following import follow
 from twinspark.cli.results import print_result
+from twinspark.connectors.targets import parse_source
 from twinspark.errors import UsageError
-from twinspark.pipeline import Topic
-from twinspark.targets import parse_source
 
-_STREAM_ONLY = ("once", "start", "checkpoint", "rebuild", "skip_lost")
-_RUN_OPTIONS = ("settings", "dry_run", "allow_partial", "evolve_schema")
+_STREAM_ONLY = ("once", "start", "checkpoint", "rebuild", "skip_lost", "same_logic")
+_RUN_OPTIONS = ("settings", "dry_run", "allow_partial", "evolve_schema", "max_rejects")
 
 
 @click.command("aggregate")
@@ -50,26 +48,19 @@ def command(source: str, record: str | None, schema: str | None, output_format: 
     """
     stream_options = {name: given.pop(name) for name in _STREAM_ONLY}
     run_options = {name: given.pop(name) for name in _RUN_OPTIONS}
-    max_rejects = given.pop("max_rejects")
     if not given["live"] and (misplaced := [name for name, value in stream_options.items() if value]):
         raise UsageError(f"--{misplaced[0].replace('_', '-')} needs --stream.")
-    if given["live"] and max_rejects:
-        raise UsageError("--max-rejects is for batches. A stream is never stopped by a bad record.")
-    parsed = parse_source(source)
-    if isinstance(parsed, Topic):
-        parsed = replace(parsed, record=record, schema=schema)
-    elif record or schema:
-        raise UsageError("--record and --schema are for topics.")
+    parsed = parse_source(source, record=record, schema=schema)
 
     from twinspark.run.adhoc import aggregation
     from twinspark.run.batch import run_batch
-    from twinspark.sql.warm import warm_session
+    from twinspark.tools.sql.warm import warm_session
 
     pipeline = aggregation(parsed, **given)
     if given["live"]:
         follow(pipeline, output_format, watch=True, **run_options, **stream_options)
         return
     with warm_session(run_options["settings"]) as spark:
-        result = run_batch(pipeline, spark=spark, max_rejects=max_rejects, **run_options)
+        result = run_batch(pipeline, spark=spark, **run_options)
         print_result(result, output_format, dry_run=run_options["dry_run"])
         result.release()

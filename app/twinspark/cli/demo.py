@@ -11,11 +11,11 @@ from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.results import report
 from twinspark.cli.tables import print_rows
+from twinspark.config.home import BUILT
 from twinspark.errors import DataError
-from twinspark.home import BUILT
 
 if TYPE_CHECKING:
-    from twinspark.settings import Settings
+    from twinspark.config.settings import Settings
 
 _PAYMENTS = 10_000
 _NEXT_STEPS = """
@@ -36,13 +36,14 @@ def command(output_format: str) -> None:
     Example:
       twinspark demo
     """
-    from twinspark import samples, stack
-    from twinspark.artifacts import CONNECTORS
     from twinspark.cli.jobs import load_job
-    from twinspark.clients.kafka import Kafka
-    from twinspark.java import find_java
+    from twinspark.config.connections import KafkaConnection
+    from twinspark.config.settings import Settings
+    from twinspark.connectors.kafka.client import Kafka
     from twinspark.run.batch import run_batch
-    from twinspark.settings import KafkaConnection, Settings
+    from twinspark.spark.artifacts import CONNECTORS
+    from twinspark.spark.java import find_java
+    from twinspark.tools import samples, stack
 
     find_java("twinspark")
     with ThreadPoolExecutor() as pool:
@@ -74,8 +75,8 @@ def _read_kafka(settings: "Settings") -> dict[str, Any]:
     from confluent_kafka.schema_registry import SchemaRegistryClient
     from confluent_kafka.schema_registry.avro import AvroDeserializer
 
-    from twinspark.clients.kafka import Kafka
-    from twinspark.settings import KafkaConnection, RegistryConnection
+    from twinspark.config.connections import KafkaConnection, RegistryConnection
+    from twinspark.connectors.kafka.client import Kafka
 
     kafka = Kafka(settings.connection(KafkaConnection))
     decode = AvroDeserializer(SchemaRegistryClient({"url": settings.connection(RegistryConnection).address}))
@@ -85,8 +86,8 @@ def _read_kafka(settings: "Settings") -> dict[str, Any]:
 
 
 def _read_cassandra(settings: "Settings") -> dict[str, Any]:
-    from twinspark.clients.cassandra import Cassandra
-    from twinspark.settings import CassandraConnection
+    from twinspark.config.connections import CassandraConnection
+    from twinspark.connectors.cassandra.client import Cassandra
 
     with Cassandra(settings.connection(CassandraConnection)).session() as session:
         return dict(session.execute("SELECT currency, agg_amount FROM twinspark.aggregated_payments").all())

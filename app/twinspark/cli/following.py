@@ -13,7 +13,7 @@ from twinspark.cli.reporting import say
 from twinspark.cli.results import print_result, report
 
 if TYPE_CHECKING:
-    from twinspark.pipeline import Pipeline
+    from twinspark.model.pipeline import Pipeline
     from twinspark.run.progress import Progress
 
 _REFRESH_SECONDS = 1

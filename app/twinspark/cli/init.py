@@ -9,7 +9,7 @@ import click
 from twinspark.cli.reporting import say
 from twinspark.errors import SetupError
 
-_STARTER = Path(__file__).parent.parent / "starter"
+_STARTER = Path(__file__).parent.parent / "tools" / "starter"
 
 
 @click.command("init")

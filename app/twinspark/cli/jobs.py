@@ -5,9 +5,9 @@ import sys
 import traceback
 from pathlib import Path
 
+from twinspark.config.settings import Settings
 from twinspark.errors import PipelineError, TwinsparkError
-from twinspark.pipeline import Pipeline
-from twinspark.settings import Settings
+from twinspark.model.pipeline import Pipeline
 
 
 def load_job(job: str | Pipeline, settings: Settings) -> Pipeline:
@@ -39,7 +39,7 @@ def _run(path: Path, settings: Settings) -> dict[str, object]:
         if "pyspark" not in traceback.extract_tb(error.__traceback__)[-1].filename:
             raise
     # It makes a Column as it loads, which pyspark can do only once Spark runs.
-    from twinspark.session import get_spark
+    from twinspark.spark.session import get_spark
 
     get_spark(settings)
     return runpy.run_path(str(path), run_name="twinspark_job")

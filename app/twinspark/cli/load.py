@@ -10,12 +10,12 @@ import click
 from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
-from twinspark.masking import mask
-from twinspark.text import plural
+from twinspark.config.masking import mask
+from twinspark.model.text import plural
 
 if TYPE_CHECKING:
-    from twinspark.load import LoadResult
-    from twinspark.settings import Settings
+    from twinspark.config.settings import Settings
+    from twinspark.tools.load import LoadResult
 
 
 @click.command("load")
@@ -47,7 +47,7 @@ def command(file: Path, to: str, output_format: str, dry_run: bool, **arguments:
       twinspark load payments.csv --to kafka:payments --dry-run
       twinspark load readings.csv --to jdbc:readings --date-order dmy
     """
-    from twinspark.load import load_file
+    from twinspark.tools.load import load_file
 
     result = load_file(file, to, dry_run=dry_run, **arguments)
     rows = [list(row.values()) for row in result.first_rows]

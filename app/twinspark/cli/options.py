@@ -23,7 +23,7 @@ def connections(command: Command) -> Command:
     @click.option("--config", type=click.Path(exists=True, dir_okay=False), help="Settings. [default: twinspark.toml]")
     @functools.wraps(command)
     def with_settings(**options: Any) -> Any:
-        from twinspark.settings import Settings
+        from twinspark.config.settings import Settings
 
         given = {name: options.pop(name) for name in ("kafka", "registry", "cassandra", "jdbc", "config")}
         return command(settings=Settings(**given, conf=options.pop("conf", {})), **options)
@@ -52,7 +52,7 @@ engine = combine(
     click.option("--conf", multiple=True, metavar="KEY=VALUE", callback=_parse_conf, help="A Spark setting."),
 )
 max_rejects = click.option(
-    "--max-rejects", metavar="N|P%", help="Fail past this many rejected records. [default: 1% when writing]"
+    "--max-rejects", metavar="N|P%", help="Fail past this many rejected records. [default: 1% for a batch that writes]"
 )
 allow_partial = click.option(
     "--allow-partial", is_flag=True, help="Write an all-time total although the topic has lost its beginning."
@@ -64,6 +64,7 @@ streaming = combine(
     click.option("--checkpoint", metavar="URL", help="A folder or Hadoop URL. [default: in TWINSPARK_HOME]"),
     click.option("--rebuild", is_flag=True, help="Discard the checkpoint, and compute everything again."),
     click.option("--skip-lost", is_flag=True, help="Go on past records that were deleted before they were read."),
+    click.option("--same-logic", is_flag=True, help="Go on although code that the steps import has changed."),
 )
 
 

@@ -9,11 +9,11 @@ import click
 from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
+from twinspark.connectors.kafka.topic import Topic
 from twinspark.errors import did_you_mean
-from twinspark.pipeline import Topic
 
 if TYPE_CHECKING:
-    from twinspark.settings import Settings
+    from twinspark.config.settings import Settings
 
 _SHOWN_BYTES = 40
 
@@ -33,9 +33,10 @@ def command(name: str, limit: int | None, output_format: str, settings: "Setting
       twinspark rejects payments
     """
     from twinspark.cli.jobs import load_job
-    from twinspark.clients.kafka import Kafka
-    from twinspark.clients.rejects import Reject, is_rejects_topic, read_rejects
-    from twinspark.settings import KafkaConnection
+    from twinspark.config.connections import KafkaConnection
+    from twinspark.connectors.kafka.client import Kafka
+    from twinspark.connectors.kafka.rejects_topic import is_rejects_topic, read_rejects
+    from twinspark.model.counts import Reject
 
     topics = [f"{name}.rejects", name]
     connections: list[str | None] = [None]

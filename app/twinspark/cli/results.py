@@ -1,13 +1,13 @@
 """Prints a run: its rows on stdout, and on stderr where the records went."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
-from twinspark.text import for_terminal, plural
+from twinspark.model.text import for_terminal
 
 if TYPE_CHECKING:
-    from twinspark.run.counts import Counts
+    from twinspark.model.counts import Counts
     from twinspark.run.result import Result
 
 
@@ -19,7 +19,9 @@ def print_result(result: "Result", output_format: str, limit: int | None = None,
     limit = limit if output_format == "table" else None
     is_shown = result.collected or result.frame is not None
     if is_shown or output_format != "table":
-        print_rows(result.columns, result.tuples(limit), output_format, counts=result.counts.as_dict())
+        print_rows(
+            result.columns, result.tuples(limit), output_format, counts=result.counts.as_dict(), **writes_of(result)
+        )
     if is_shown and limit is not None and result.row_count > limit:
         say(f"({limit} of {result.row_count:,} rows; --format csv prints all)")
     report(result)
@@ -35,8 +37,13 @@ def report_rejects_and_writes(result: "Result") -> None:
         say(f"  {for_terminal(str(reject))}")
     if result.rejects_topic:
         say(f"To list the rejects: twinspark rejects {result.rejects_topic.removesuffix('.rejects')}")
-    if result.written:
-        say(f"Wrote {plural(result.row_count, 'row')} to {', '.join(result.written)}")
+    for write in result.writes:
+        say(str(write))
+
+
+def writes_of(result: "Result") -> dict[str, Any]:
+    """For JSON."""
+    return {"writes": [write.as_dict() for write in result.writes]} if result.writes else {}
 
 
 def say_counts(counts: "Counts", label: str = "Records") -> None:

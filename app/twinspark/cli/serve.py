@@ -8,12 +8,12 @@ import click
 from twinspark.cli import options
 from twinspark.cli.following import stop_requests
 from twinspark.cli.reporting import say
+from twinspark.config.home import running_address
+from twinspark.config.ports import is_free, ports_for
 from twinspark.errors import SetupError
-from twinspark.home import running_address
-from twinspark.ports import is_free, ports_for
 
 if TYPE_CHECKING:
-    from twinspark.settings import Settings
+    from twinspark.config.settings import Settings
 
 _REFRESH_SECONDS = 0.5
 
@@ -28,8 +28,8 @@ def command(port: int | None, settings: "Settings") -> None:
     Example:
       twinspark serve --port 10000
     """
-    from twinspark.java import spark_home
-    from twinspark.sql.server import serving
+    from twinspark.spark.java import spark_home
+    from twinspark.tools.sql.server import serving
 
     ports = ports_for("sql", 2, {port} if port else set())
     if port and not is_free(port) and not running_address("sql"):

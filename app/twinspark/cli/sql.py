@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from twinspark.cli import options
-from twinspark.cli.results import print_plan, report_rejects_and_writes, say_counts
+from twinspark.cli.results import print_plan, report_rejects_and_writes, say_counts, writes_of
 from twinspark.cli.tables import print_rows
 
 
@@ -25,8 +25,8 @@ def command(statement: str, output_format: str, **run_options: Any) -> None:
     Example:
       twinspark sql "SELECT currency, sum(amount) FROM cc_payments GROUP BY currency"
     """
-    from twinspark.sql.query import run_sql
-    from twinspark.sql.warm import warm_session
+    from twinspark.tools.sql.query import run_sql
+    from twinspark.tools.sql.warm import warm_session
 
     with warm_session(run_options["settings"]) as spark:
         result = run_sql(sys.stdin.read() if statement == "-" else statement, spark=spark, **run_options)
@@ -35,7 +35,7 @@ def command(statement: str, output_format: str, **run_options: Any) -> None:
             return
         # Records are counted only where some could not be decoded.
         counts = {"counts": result.counts.as_dict()} if result.counts.rejected else {}
-        print_rows(result.columns, result.tuples(), output_format, **counts)
+        print_rows(result.columns, result.tuples(), output_format, **counts, **writes_of(result))
         if counts:
             say_counts(result.counts)
         report_rejects_and_writes(result)

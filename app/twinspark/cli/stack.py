@@ -6,12 +6,12 @@ from typing import ClassVar
 
 import click
 
-from twinspark import stack
 from twinspark.cli import options
 from twinspark.cli.groups import SuggestingGroup
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
-from twinspark.home import home, secret_file
+from twinspark.config.home import home, secret_file
+from twinspark.tools import stack
 
 _services = click.argument("services", nargs=-1, type=click.Choice(list(stack.SERVICES)), metavar="[SERVICE]...")
 

@@ -11,6 +11,7 @@ from twinspark.cli.following import follow
 @click.command("stream")
 @options.job_file
 @options.streaming
+@options.max_rejects
 @options.writing
 @options.output_format
 @options.engine

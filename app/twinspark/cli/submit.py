@@ -3,7 +3,7 @@
 import sys
 
 from twinspark import cli
-from twinspark.pipeline import Pipeline
+from twinspark.model.pipeline import Pipeline
 
 _MODES = ("batch", "stream", "verify")
 

@@ -10,7 +10,7 @@ import click
 from twinspark.cli import options
 
 if TYPE_CHECKING:
-    from twinspark.settings import Settings
+    from twinspark.config.settings import Settings
 
 
 @click.command("submit-args")
@@ -24,8 +24,8 @@ def command(job: Path | None, packages: bool, settings: "Settings") -> None:
     Example:
       spark-submit --master spark://host:7077 $(twinspark submit-args jobs/payments.py) jobs/payments.py stream
     """
-    from twinspark.artifacts import CONNECTORS
-    from twinspark.launch import DEFAULTS, jars
+    from twinspark.spark.artifacts import CONNECTORS
+    from twinspark.spark.launch import DEFAULTS, jars
 
     arguments = ["--properties-file", str(DEFAULTS), "--jars", ",".join(map(str, jars(settings, not packages)))]
     if packages:

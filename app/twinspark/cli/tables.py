@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from twinspark.text import as_text, for_spreadsheet, for_terminal, plain
+from twinspark.model.text import as_text, for_spreadsheet, for_terminal, plain
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], output_format: str, **extra: Any) -> None:

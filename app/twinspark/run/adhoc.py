@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from twinspark import steps
+from twinspark.connectors.targets import parse_sink, parse_source
 from twinspark.errors import UsageError
-from twinspark.pipeline import Pipeline, Sink, Source, Topic
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.sink import Sink
+from twinspark.model.source import LiveSource, Source
+from twinspark.model.units import Names, as_list, check_time_zone, parse_window
 from twinspark.run.batch import run_batch
 from twinspark.run.fingerprint import fingerprint
 from twinspark.run.result import Result
-from twinspark.steps.step import Expression, Names, as_list
-from twinspark.targets import parse_sink, parse_source
-from twinspark.units import check_time_zone, parse_window
+from twinspark.steps.step import Expression
 
 
 def aggregation(
@@ -38,11 +39,9 @@ def aggregation(
     live: bool = False,
 ) -> Pipeline:
     """The pipeline for an ad-hoc aggregation. With `live`, it can run as a stream."""
-    source = parse_source(source)
-    if not isinstance(source, Topic) and (since or until or live):
-        raise UsageError("since, until and streaming need a topic. To choose a table's rows, use where.")
-    if isinstance(source, Topic):
-        source = replace(source, since=since or source.since, until=until or source.until)
+    source = parse_source(source, since=since or None, until=until or None)
+    if live and not isinstance(source, LiveSource):
+        raise UsageError(f"{source} cannot be read as a stream. A topic can.")
     if not (sum or avg or min or max or count):
         raise UsageError("there is nothing to compute. Give --sum, --avg, --min, --max or --count.")
     if bool(window) != bool(time):
@@ -59,13 +58,13 @@ def aggregation(
         # It names the checkpoint and the rejects topic.
         query = f"query_{fingerprint([str(source), since, until, *chosen])[:12]}"
         name = name_after(sinks[0]) if sinks else query
-    history, topic = (None, source) if live and isinstance(source, Topic) else (source, None)
+    history, topic = (None, source) if live and isinstance(source, LiveSource) else (source, None)
     return Pipeline(name, history=history, live=topic, steps=chosen, sinks=sinks, lateness=lateness)
 
 
 def name_after(sink: Sink) -> str:
     """What a query that writes to this sink is called."""
-    return re.sub(r"[^\w.-]|^\W", "_", str(sink.name), flags=re.ASCII)
+    return re.sub(r"[^\w.-]|^\W", "_", str(sink).split(":", 1)[-1], flags=re.ASCII)
 
 
 _RUN_OPTIONS = ("spark", "settings", "dry_run", "max_rejects", "allow_partial", "evolve_schema")

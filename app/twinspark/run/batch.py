@@ -1,40 +1,33 @@
 """Runs a pipeline over history."""
 
-import logging
-from dataclasses import replace
-
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
-from twinspark.clients.kafka import Kafka
+from twinspark.config.settings import Settings
+from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.errors import PipelineError
-from twinspark.expressions import columns
-from twinspark.pipeline import Pipeline, Source, Topic, has_same_records
-from twinspark.run.combining import combining
-from twinspark.run.counts import Counts
-from twinspark.run.plan import Plan, Reader, make_plan, rules_for
-from twinspark.run.pushdown import aggregate_on_server
-from twinspark.run.ranking import rank_rows
-from twinspark.run.rejects import keep_rejects, refuse_too_many_rejects, reject_limit
-from twinspark.run.result import Result, collect, sort_by
-from twinspark.session import check_session, get_spark
-from twinspark.settings import KafkaConnection, Settings
-from twinspark.sinks.group import Sinks
-from twinspark.sinks.rejects import RejectsWriter
-from twinspark.sources.jdbc import TableReader
-from twinspark.sources.topic import TopicReader
-from twinspark.spark_errors import explained
-from twinspark.tracking import RANK, SPAN
+from twinspark.model.counts import Counts
+from twinspark.model.pipeline import Pipeline, has_same_records
+from twinspark.model.rank import batch_rank
+from twinspark.model.sink import RANK
+from twinspark.model.source import ReadRequest
+from twinspark.model.standing import Standing, horizon
+from twinspark.model.tally import surprises, tally
+from twinspark.plan.compiler import Plan, compile_plan, constraints_for
+from twinspark.plan.presums import presum_for
+from twinspark.plan.source_totals import totals_from_source
+from twinspark.run.ranking import seen_times, window_rank
+from twinspark.run.refusals import check_beginning, refuse_split_total, report_surprise
+from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
+from twinspark.run.result import Result, sort_by
+from twinspark.run.sinks import Sinks
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.expressions import columns
+from twinspark.spark.hidden_columns import WEIGHT, WINDOW
+from twinspark.spark.rows import collect
+from twinspark.spark.session import check_session, get_spark
 
-log = logging.getLogger(__name__)
 _MAX_ROWS_SORTED = 100_000
-
-
-def open_source(source: Source, settings: Settings) -> Reader:
-    if not isinstance(source, Topic):
-        return TableReader(source, settings)
-    reader = TopicReader(source, settings)
-    _ = reader.layout  # so that a registry that is down is named before Spark starts
-    return reader
 
 
 def run_batch(
@@ -54,66 +47,59 @@ def run_batch(
     if source is None:
         raise PipelineError(f'pipeline "{pipeline.name}" has no live topic.')
     limit = reject_limit(pipeline.max_rejects if max_rejects is None else max_rejects, bool(pipeline.sinks))
-    reader = open_source(source, settings)
-    sinks = Sinks(pipeline.sinks, settings)
+    reader = source.open_reader(settings)
+    sinks = Sinks(pipeline.sinks, settings).connect()
     spark = check_session(spark) if spark else get_spark(settings)
-    with explained():
-        truncated = reader.truncated if isinstance(reader, TopicReader) else {}
-        rules = replace(rules_for(pipeline, sinks, pipeline.live is not None), truncated_partitions=tuple(truncated))
-        merged = combining(reader, pipeline.steps, is_stream=False) if isinstance(reader, TopicReader) else None
-        records = reader.batch(spark, combining=merged) if isinstance(reader, TopicReader) else reader.batch(spark)
-        plan = make_plan(pipeline, source, reader, records, rules, sinks)
-        if isinstance(reader, TopicReader):
-            plan.check_beginning(reader, truncated, may_write_partial=allow_partial or not sinks)
-        result = Result(plan.columns, Counts(), planned=plan.check_sinks(sinks, evolve_schema))
+    with translated_errors():
+        coverage = reader.coverage()
+        constraints = constraints_for(pipeline, sinks.writers, coverage)
+        records = reader.read(spark, ReadRequest(presum=presum_for([*reader.steps, *pipeline.steps])))
+        plan = compile_plan(reader, records, pipeline.steps, constraints)
+        refuse_split_total(pipeline, plan)
+        check_beginning(plan, reader, coverage.lost, may_write_partial=allow_partial or not sinks)
+        result = Result(plan.columns, Counts(), planned=sinks.check(plan.output(evolve_schema), plan.is_grouped))
         if dry_run:
             return result
 
-        span = plan.span() if sinks else None
-        on_server = aggregate_on_server(pipeline, reader, plan, spark) if isinstance(reader, TableReader) else None
-        frame = (
-            on_server.frame
-            if on_server
-            else plan.frame.select(*columns(plan.columns), *([] if span is None else [span.alias(SPAN)]))
-        )
-        _materialize(frame, plan, sinks, result)
-        readings = {} if on_server else plan.ledger.batch_readings()
-        result.counts = Counts(on_server.records) if on_server else Counts(*plan.ledger.tally(readings))
+        window = plan.window() if sinks else None
+        frame = plan.frame.select(*columns(plan.columns), *([] if window is None else [window.alias(WINDOW)]))
+        if from_source := totals_from_source(reader, records, pipeline.steps, plan):
+            (frame, result.counts), readings = from_source, {}
+        collected = _materialize(frame, plan, sinks, result)
+        if not from_source:
+            readings = dict(plan.counters.read_batch(collected))
+            result.counts = tally(plan.counters.places, readings)
+        for surprise in surprises(plan.counters.places, readings):
+            report_surprise(surprise)
         if result.counts.rejected:
-            writer = _rejects_writer(pipeline, source, reader, settings) if sinks else None
-            one_by_one = make_plan(pipeline, source, reader, reader.batch(spark), rules, sinks) if merged else plan
-            keep_rejects(one_by_one.ledger.rejects, result.counts.rejected, str(source), writer, result)
+            writer = RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, settings) if sinks else None
+            one_by_one = plan
+            if WEIGHT in records.columns:
+                one_by_one = compile_plan(reader, reader.read(spark, ReadRequest()), pipeline.steps, constraints)
+            keep_rejects(one_by_one.counters.rejects, result.counts.rejected, str(source), writer, result)
             refuse_too_many_rejects(result.counts, result, limit)
         if sinks:
-            is_twin = has_same_records(source, pipeline.live or source)
-            rank = rank_rows(plan, reader, None if span is None else frame[SPAN], readings, rules.lateness, is_twin)
-            ranked = frame.withColumn(RANK, rank)
-            sinks.validate(ranked, plan.unique_by)
-            sinks.create()
-            sinks.write(ranked)
-            result.written = [writer.name for writer in sinks.writers]
+            if window is None:
+                rank = F.lit(
+                    batch_rank(coverage.cut_at, Standing.OPEN if plan.grain.kind == "totals" else Standing.FINAL)
+                )
+            else:
+                is_live = has_same_records(source, pipeline.live or source)
+                whole = horizon(coverage, seen_times(readings), constraints.lateness, is_live)
+                rank = window_rank(frame[WINDOW], whole, coverage.cut_at)
+            ranked = frame.withColumn(RANK, rank).drop(WINDOW)
+            result.writes = sinks.write_batch(ranked, result.row_count, plan.unique_by)
+            result.written = sinks.names
         return result
 
 
-def _materialize(frame: DataFrame, plan: Plan, sinks: Sinks, result: Result) -> None:
-    """The one scan of the source."""
-    result.frame = frame.drop(SPAN)
-    is_aggregate = plan.shape.kind in ("windows", "totals")
-    if sinks or not is_aggregate:
+def _materialize(frame: DataFrame, plan: Plan, sinks: Sinks, result: Result) -> DataFrame:
+    """The one scan of the source. Returns the frame whose `collect()` made it."""
+    result.frame = collected = frame.drop(WINDOW)
+    if sinks or not plan.grain.is_aggregate:
         result.hold(frame)
-        result.row_count = sinks.count_rows(frame)
-    if is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
+        result.row_count, collected = sinks.count_rows(frame)
+    if plan.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
         result.collected = sort_by(collect(result.frame), plan.columns, plan.default_key)
         result.row_count = len(result.collected)
-
-
-def _rejects_writer(pipeline: Pipeline, source: Source, reader: Reader, settings: Settings) -> RejectsWriter | None:
-    if isinstance(reader, TopicReader):
-        return RejectsWriter.beside(reader.topic, reader.kafka, pipeline.named_rejects)
-    connection = pipeline.live.connection if pipeline.live else None
-    if not settings.has(KafkaConnection, connection):
-        log.warning("there is no Kafka connection, so the rejected rows stay only in %s.", source)
-        return None
-    return RejectsWriter(
-        pipeline.named_rejects, source, str(source), Kafka(settings.connection(KafkaConnection, connection))
-    )
+    return collected

@@ -1,12 +1,13 @@
 """A stream's checkpoint: Spark's own files, and a manifest of what they are good for.
 
-Format 1: `twinspark.json`, and Spark's files under `spark/`. A checkpoint may be on any Hadoop file system, which only
-the JVM can reach. Using it directly is no loss, as streams never run through Spark Connect.
+Format 1: `twinspark.json`, and Spark's files under `spark/`. `imports.json` is a format of its own, and may be
+missing. A checkpoint may be on any Hadoop file system, which only the JVM can reach. Using it directly is no loss, as
+streams never run through Spark Connect.
 """
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,13 +15,17 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock, Timeout
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
-from twinspark.clients.kafka import Offsets
+from twinspark.config.home import home
 from twinspark.errors import CheckpointError
-from twinspark.home import home
+from twinspark.model.coverage import Offsets
+from twinspark.model.source import LiveReader
+from twinspark.spark.errors import summary
 
 FORMAT_VERSION = 1
+IMPORTS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class Manifest:
     layout: dict[str, Any]  # the schema that the state was built from
     start: dict[str, int]
     version: int = FORMAT_VERSION
+
+    @property
+    def start_offsets(self) -> Offsets:
+        return {int(partition): offset for partition, offset in self.start.items()}
 
     def differences(self, now: "Manifest") -> list[str]:
         changed = [name for name, value in self.identity.items() if now.identity.get(name) != value]
@@ -62,19 +71,26 @@ class Checkpoint:
         if self._local is None:
             yield
             return
-        self._local.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self._local / "lock", thread_local=False)
         try:
+            self._local.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
             raise CheckpointError(
                 f"another stream is already running on the checkpoint {self}.\n"
                 "Stop it, or give this one its own --checkpoint."
             ) from None
+        except OSError as error:
+            raise self._unwritable(error.strerror) from None
         try:
             yield
         finally:
             lock.release()
+
+    def _unwritable(self, why: str | None) -> CheckpointError:
+        return CheckpointError(
+            f"cannot write the checkpoint {self}: {why}\nGive this user the right to, or name another --checkpoint."
+        )
 
     def attach(self, spark: SparkSession) -> None:
         self._jvm: Any = spark.sparkContext._jvm
@@ -89,6 +105,27 @@ class Checkpoint:
             return bytes(stream.readAllBytes()).decode()
         finally:
             stream.close()
+
+    def _write(self, name: str, content: object) -> None:
+        try:
+            stream = self._files.create(self._path(name), True)
+            try:
+                stream.write(json.dumps(content, indent=2).encode())
+            finally:
+                stream.close()
+        except Py4JJavaError as error:
+            raise self._unwritable(summary(error)) from error
+
+    def imported_code(self) -> str | None:
+        """The fingerprint of the code that the steps import. None if it was never noted, or only in part."""
+        with suppress(ValueError):
+            if self._files.exists(self._path("imports.json")):
+                noted = json.loads(self._read("imports.json"))
+                return str(noted["fingerprint"]) if noted["version"] == IMPORTS_VERSION else None
+        return None
+
+    def note_imported_code(self, fingerprint: str) -> None:
+        self._write("imports.json", {"version": IMPORTS_VERSION, "fingerprint": fingerprint})
 
     def manifest(self) -> Manifest | None:
         if not self._files.exists(self._path("twinspark.json")):
@@ -108,27 +145,22 @@ class Checkpoint:
         is_ours = any(self._files.exists(self._path(name)) for name in ("twinspark.json", "twinspark.partial"))
         if self._files.exists(self._path("spark")) and not is_ours:
             raise CheckpointError(f"{self} has a folder `spark` that is no checkpoint.\nName another --checkpoint.")
-        stream = self._files.create(self._path("twinspark.partial"), True)
-        try:
-            stream.write(json.dumps(asdict(manifest), indent=2).encode())
-        finally:
-            stream.close()
+        self._write("twinspark.partial", asdict(manifest))
         self._files.delete(self._path("twinspark.json"), False)
         self._files.delete(self._path("spark"), True)
         self._files.rename(self._path("twinspark.partial"), self._path("twinspark.json"))
 
-    def next_offsets(self, manifest: Manifest) -> Offsets:
+    def next_offsets(self, manifest: Manifest, reader: LiveReader) -> Offsets:
         """Where the stream goes on."""
         commits = self._path("spark/commits")
         files = self._files.listStatus(commits) if self._files.exists(commits) else []
         finished = [int(name) for file in files if (name := str(file.getPath().getName())).isdigit()]
-        return self.end_of(max(finished, default=-1), manifest)
+        return self.end_of(max(finished, default=-1), manifest, reader)
 
-    def end_of(self, micro_batch: int, manifest: Manifest) -> Offsets:
-        offsets = manifest.start
-        if micro_batch >= 0:
-            [offsets] = json.loads(self._read(f"spark/offsets/{micro_batch}").splitlines()[-1]).values()
-        return {int(partition): offset for partition, offset in offsets.items()}
+    def end_of(self, micro_batch: int, manifest: Manifest, reader: LiveReader) -> Offsets:
+        if micro_batch < 0 or not manifest.start:
+            return manifest.start_offsets
+        return reader.offsets_in(json.loads(self._read(f"spark/offsets/{micro_batch}").splitlines()[2]))
 
     def time_of(self, micro_batch: int) -> datetime:
         """What `current_timestamp()` is in that micro-batch."""

@@ -21,6 +21,7 @@ from uuid import UUID
 from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
+from twinspark.run.imports import imported_by, is_platform
 from twinspark.steps import Step
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -29,18 +30,32 @@ _PLAIN = str | bytes | Number | range | date | time | timedelta | tzinfo | UUID 
 
 def fingerprint(steps: Sequence[Any], with_columns: bool = True) -> str:
     """Spark words a Column differently from version to version, so across an upgrade they are left out."""
+    return _digest(steps, with_columns, follows_imports=False)
+
+
+def imports_fingerprint(steps: Sequence[Any]) -> str:
+    """Also follows the steps into installed packages, and into what a function imports as it runs."""
+    return _digest(steps, with_columns=False, follows_imports=True)
+
+
+def _digest(steps: Sequence[Any], with_columns: bool, follows_imports: bool) -> str:
     names, known = {"__call__"}, 0
     while known < len(names):  # a function may use an attribute of something that was described before it
         known = len(names)
-        description = _Describer(with_columns, names).describe(list(steps))
+        description = _Describer(with_columns, follows_imports, names).describe(list(steps))
     return hashlib.sha256(repr(description).encode()).hexdigest()
 
 
 class _Describer:
-    def __init__(self, with_columns: bool, names: set[str]) -> None:
-        self._with_columns = with_columns
+    def __init__(self, with_columns: bool, follows_imports: bool, names: set[str]) -> None:
+        self._with_columns, self._follows_imports = with_columns, follows_imports
         self._seen: set[int] = set()
         self._names = names
+
+    def _is_installed_library(self, file: str, module: str) -> bool:
+        if not file.startswith(_LIBRARIES):
+            return False
+        return not self._follows_imports or is_platform(module)
 
     def describe(self, value: Any) -> Any:
         match value:
@@ -77,7 +92,8 @@ class _Describer:
         owner = value if inspect.ismodule(value) or inspect.isclass(value) else type(value)
         file = getattr(inspect.getmodule(owner), "__file__", "") or ""
         name = owner.__name__ if inspect.ismodule(owner) else owner.__module__
-        is_library = file.startswith(_LIBRARIES) or name.partition(".")[0] in ("twinspark", *sys.stdlib_module_names)
+        is_ours_or_pythons = name.partition(".")[0] in ("twinspark", *sys.stdlib_module_names)
+        is_library = is_ours_or_pythons or self._is_installed_library(file, name)
         if id(value) in self._seen or (is_library and owner is not SimpleNamespace):
             return type(value).__name__
         self._seen.add(id(value))
@@ -90,7 +106,10 @@ class _Describer:
     def _function(self, function: Any) -> Any:
         """Its source, and the constants and helper functions that it uses."""
         function = inspect.unwrap(function)
-        if id(function) in self._seen or not isinstance(function, FunctionType) or _is_library(function):
+        if id(function) in self._seen or not isinstance(function, FunctionType):
+            return function.__name__
+        module = str(function.__module__)
+        if module.startswith("twinspark.") or self._is_installed_library(function.__code__.co_filename, module):
             return function.__name__
         self._seen.add(id(function))
         self._names.update(_names(function.__code__))
@@ -99,6 +118,8 @@ class _Describer:
             for name in sorted(set(_names(function.__code__)))
             if name in function.__globals__
         }
+        if self._follows_imports:
+            used |= imported_by(function)
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
         return [_source(function), self.describe([used, closure, function.__defaults__, function.__kwdefaults__])]
 
@@ -106,10 +127,6 @@ class _Describer:
 def _state(instance: Any) -> dict[str, Any]:
     slots = (name for name, member in inspect.getmembers(type(instance)) if inspect.ismemberdescriptor(member))
     return getattr(instance, "__dict__", {}) | {name: getattr(instance, name, None) for name in slots}
-
-
-def _is_library(function: FunctionType) -> bool:
-    return function.__code__.co_filename.startswith(_LIBRARIES) or str(function.__module__).startswith("twinspark.")
 
 
 def _names(code: CodeType) -> Iterator[str]:

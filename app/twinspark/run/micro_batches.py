@@ -1,10 +1,12 @@
 """Starts a streaming query, and follows it."""
 
 import json
+import logging
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -12,18 +14,37 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
-from twinspark.clients.kafka import Offsets
 from twinspark.errors import PipelineError, TwinsparkError
-from twinspark.run.counts import Counts
-from twinspark.run.plan import Plan
+from twinspark.model.counts import Counts
+from twinspark.model.coverage import Offsets
+from twinspark.model.source import LiveReader
+from twinspark.model.tally import Readings
+from twinspark.plan.compiler import Plan
 from twinspark.run.progress import Progress, count_micro_batch
-from twinspark.sources.topic import TopicReader
-from twinspark.spark_conf import temporarily
-from twinspark.spark_errors import explained, summary
+from twinspark.spark.conf import temporarily
+from twinspark.spark.errors import summary, translated_errors
+from twinspark.spark.metrics import readings_of
 
+log = logging.getLogger(__name__)
 _OUTPUT = "twinspark_output"
 _PARTITIONS = "spark.sql.shuffle.partitions"
 _MIN_STATE_PARTITIONS = 8
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    rows: DataFrame
+    number: int
+    _query: StreamingQuery
+
+    def readings(self) -> Readings:
+        """Of the counters, once `rows` has been evaluated. Spark's public API tells them only after the commit."""
+        query: Any = self._query._jsq
+        return readings_of(query.streamingQuery().lastExecution())
+
+    @staticmethod
+    def row_count(readings: Readings) -> int:
+        return int(readings.get(_OUTPUT, {}).get("rows", 0))
 
 
 class MicroBatches:
@@ -33,7 +54,7 @@ class MicroBatches:
         self,
         plan: Plan,
         frame: DataFrame,
-        handle: Callable[["MicroBatches", DataFrame, int], None],
+        handle: Callable[[MicroBatch], None],
         checkpoint: str,
         once: bool,
     ) -> None:
@@ -49,8 +70,8 @@ class MicroBatches:
         def handle_and_remember_failure(batch: DataFrame, number: int) -> None:
             try:
                 started.wait()
-                with explained():
-                    handle(self, batch, number)
+                with translated_errors():
+                    handle(MicroBatch(batch, number, self.query))
             except Exception as error:
                 self._failure = error  # Spark would pass on only its text
                 raise
@@ -65,21 +86,10 @@ class MicroBatches:
             raise PipelineError(f"{_first_unstreamable(plan)} cannot run as a stream: {summary(error)}") from error
         started.set()
 
-    def rejected_so_far(self) -> int:
-        """In the micro-batch under way. Spark's public API tells the counters only once that is committed."""
-        query: Any = self.query._jsq
-        metrics = query.streamingQuery().lastExecution().observedMetrics()
-        readings = {
-            name: json.loads(metrics.apply(name).json())
-            for name in self._plan.ledger.counter_names
-            if metrics.contains(name)
-        }
-        return Counts(*self._plan.ledger.tally(readings)).rejected
-
     def wait(self, seconds: float) -> bool:
         """Counts what has finished. Returns whether the query has ended, and raises what ended it."""
         try:
-            with explained():
+            with translated_errors():
                 ended = bool(self.query.awaitTermination(seconds))  # type: ignore[arg-type]
         except TwinsparkError:
             if self._failure is None:
@@ -89,7 +99,7 @@ class MicroBatches:
         self.count_finished()
         return ended
 
-    @explained()
+    @translated_errors()
     def count_finished(self) -> None:
         counted = self.last_report["batchId"] if self.last_report else -1
         latest = self.query.lastProgress
@@ -102,28 +112,24 @@ class MicroBatches:
                 self.last_report = report = json.loads(progress.json)
                 self.rows_out += report.get("observedMetrics", {}).get(_OUTPUT, {}).get("rows", 0)
                 self.batches_with_records += bool(progress.numInputRows)
-                self.counts += count_micro_batch(report, self._plan.ledger, self._plan.shape.step)
+                self.counts += count_micro_batch(report, self._plan.counters, self._plan.grain.step)
 
-    @property
-    def read_to(self) -> Offsets | None:
-        if self.last_report is None:
-            return None
-        [offsets] = self.last_report["sources"][0]["endOffset"].values()
-        return {int(partition): offset for partition, offset in offsets.items()}
+    def read_to(self, reader: LiveReader) -> Offsets | None:
+        return reader.offsets_in(self.last_report["sources"][0]["endOffset"]) if self.last_report else None
 
-    def progress(self, reader: TopicReader) -> Progress:
-        if (read_to := self.read_to) is None:
+    def progress(self, reader: LiveReader) -> Progress:
+        if (read_to := self.read_to(reader)) is None:
             return Progress(self.counts, 0, None)
         try:
-            end = reader.kafka.offsets(reader.topic.name).end
-            lag = sum(max(0, offset - read_to.get(partition, 0)) for partition, offset in end.items())
+            end = reader.latest_offsets()
         except TwinsparkError:  # an outage is the query's to survive or report
-            lag = None
+            end = {}
+        lag = sum(max(0, offset - read_to.get(partition, 0)) for partition, offset in end.items()) if end else None
         now = time.monotonic()
         (then, read_then), self._last_measured = self._last_measured, (now, self.counts.read)
         return Progress(self.counts, (self.counts.read - read_then) / (now - then), lag)
 
-    @explained()
+    @translated_errors()
     def stop(self, grace_seconds: float) -> None:
         deadline = time.monotonic() + grace_seconds
         under_way = self.query.lastProgress
@@ -133,6 +139,11 @@ class MicroBatches:
             if not is_busy or (latest and latest.timestamp != (under_way and under_way.timestamp)):
                 break
             time.sleep(0.05)
+        if self.query.isActive and time.monotonic() >= deadline:
+            log.warning(
+                "the stream was stopped inside a micro-batch, so one sink may be ahead of another. "
+                "Start it again, and it repeats that micro-batch. Nothing is lost or counted twice."
+            )
         self.query.stop()
 
 
@@ -142,7 +153,7 @@ def _settings_to_start_with(spark: SparkSession, plan: Plan) -> dict[str, str]:
     if spark.conf.get(_PARTITIONS, None) is None:
         # A new stream fixes their number for good, and Spark's default of 200 costs seconds in every micro-batch.
         settings[_PARTITIONS] = str(max(_MIN_STATE_PARTITIONS, spark.sparkContext.defaultParallelism))
-    if plan.shape.kind == "filled":
+    if plan.grain.kind == "filled":
         # Spark would gather the rows of up to 128 windows on the heap at once. Sorting holds one, and can spill.
         settings["spark.sql.execution.useObjectHashAggregateExec"] = "false"
     return settings

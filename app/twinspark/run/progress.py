@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from twinspark.run.counts import Counts
-from twinspark.steps.ledger import Ledger
-from twinspark.tracking import Outcome
+from twinspark.model.counts import Counts, Outcome
+from twinspark.model.tally import tally
+from twinspark.steps.counters import Counters
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,12 @@ class Progress:
     lag: int | None  # offsets that are yet to be read, where that is known
 
 
-def count_micro_batch(report: dict[str, Any], ledger: Ledger, last_step: str) -> Counts:
+def count_micro_batch(report: dict[str, Any], counters: Counters, last_step: str) -> Counts:
     """Late rows never reach a counter, so they are taken from the operators that dropped them."""
-    read, dropped = ledger.tally(report.get("observedMetrics") or {})
+    counts = tally(counters.places, report.get("observedMetrics") or {})
+    dropped = counts.by_step.copy()
     # Spark lists operators from the top of the plan down.
-    unmatched = list(ledger.deduplications)
+    unmatched = list(counters.deduplications)
     late: Counter[Outcome] = Counter()
     for operator in report.get("stateOperators") or []:
         rows = operator["numRowsDroppedByWatermark"]
@@ -30,4 +31,4 @@ def count_micro_batch(report: dict[str, Any], ledger: Ledger, last_step: str) ->
             step = unmatched.pop()
             late[Outcome(step, "late")] += rows
             dropped[Outcome(step, "duplicates")] -= rows
-    return Counts(read, dropped + late)
+    return Counts(counts.read, dropped + late)

@@ -1,42 +1,32 @@
-"""The rank of each row of a batch, which depends on how much of the row's window the batch has seen."""
+"""The rules of `twinspark.model.standing` and `twinspark.model.rank`, as columns."""
 
-from datetime import timedelta
+from datetime import datetime
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from twinspark.run.plan import Plan, Reader
-from twinspark.sinks.rank import Tier, batch_rank
-from twinspark.sources.topic import TopicReader
-from twinspark.steps.ledger import Readings
+from twinspark.model.coverage import SeenTimes
+from twinspark.model.rank import STREAM_RANK_OFFSET, batch_rank
+from twinspark.model.standing import Horizon, Standing
+from twinspark.model.tally import Readings
 
 
-def rank_rows(
-    plan: Plan, reader: Reader, span: Column | None, readings: Readings, lateness: timedelta, is_live: bool
-) -> Column:
-    """`is_live` says that the batch reads the very records that the stream does."""
-    final, growing, partial = (F.lit(batch_rank(reader.cut_at, tier)) for tier in Tier)
-    if plan.shape.kind == "totals":
-        return growing
-    if span is None:
-        return final
-    times = {name: value for each in readings.values() for name, value in each.items() if name.startswith("window_")}
-    if (last := times.pop("window_last", None)) is None:
-        return growing
-    topic = reader if isinstance(reader, TopicReader) else None
-    # A topic is cut by arrival, so late records make it seem to begin earlier, and to be whole for longer, than it is.
-    margin = lateness // timedelta(microseconds=1) if topic else 0
-    start, end = F.unix_micros(span["start"]), F.unix_micros(span["end"])
-    # Partitions lose their beginnings unevenly, and one with nothing left may have held records of any window.
-    begins_inside = F.lit(True) if None in times.values() else start < max(times.values()) + margin
-    ends_inside = end + margin > last
-    # Event times alone would let a single stray record move the cut.
-    if topic and (whole_since := topic.whole_since()):
-        begins_inside |= span["start"] < F.lit(whole_since)
-    if topic and topic.until:
-        ends_inside |= span["end"] > F.lit(topic.until - lateness)
-    rank = F.when(span.isNull(), final)
-    if not (topic and is_live) or topic.since or topic.until:
-        return rank.when(begins_inside | ends_inside, partial).otherwise(final)
-    # The batch has seen all that the stream has, so an open window goes to whichever of them looked last.
-    return rank.when(begins_inside & F.lit(bool(topic.truncated)), partial).when(ends_inside, growing).otherwise(final)
+def seen_times(readings: Readings) -> SeenTimes:
+    """Those of the last step that has windows."""
+    measures = (each for reading in readings.values() for each in reading.items() if each[0].startswith("window_"))
+    return SeenTimes.of((name.removeprefix("window_"), time) for name, time in measures)
+
+
+def window_rank(window: Column, horizon: Horizon, cut_at: datetime) -> Column:
+    """A row that depends on no window is final."""
+    start, end = F.unix_micros(window["start"]), F.unix_micros(window["end"])
+    return (
+        F.when(start < horizon.whole_from, batch_rank(cut_at, Standing.PARTIAL))
+        .when(end > horizon.whole_until, batch_rank(cut_at, horizon.past_the_end))
+        .otherwise(batch_rank(cut_at, Standing.FINAL))
+    )
+
+
+def stream_rank() -> Column:
+    """Must be part of the streaming plan, where the time is the same when a micro-batch is replayed."""
+    return F.unix_millis(F.current_timestamp()) * 1000 + F.lit(STREAM_RANK_OFFSET)

@@ -1,25 +1,22 @@
-"""What a run gives back, and its rows as Python values."""
+"""What a run gives back."""
 
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from html import escape
 from typing import Any
 
-from pyspark.sql import DataFrame, Row
-from pyspark.sql import functions as F
-from pyspark.sql.types import ArrayType, DataType, MapType, StructType, TimestampType
+from pyspark.sql import DataFrame
 
-from twinspark.clients.rejects import Reject
-from twinspark.run.counts import Counts
-from twinspark.run.html import table_html
-from twinspark.spark_errors import explained
+from twinspark.model.counts import Counts, Reject
+from twinspark.model.html import table_html
+from twinspark.model.writes import WriteReport
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.rows import collect, iterate
 
 SHOWN_ROWS = 20
-_POSITION = "__position"
-ROWS_FETCHED_AT_ONCE = 20_000
 
 
 @dataclass
@@ -33,6 +30,7 @@ class Result:
     rejects_topic: str | None = None  # set if rejects were written to it
     written: list[str] = field(default_factory=list)  # the sinks
     planned: list[str] = field(default_factory=list)  # what was created or, in a dry run, would be
+    writes: list[WriteReport] = field(default_factory=list)  # what each sink did with the rows
 
     _release: Callable[[], object] = lambda: None
 
@@ -50,15 +48,8 @@ class Result:
         if self.collected is not None or self.frame is None:
             yield from itertools.islice(self.collected or [], limit)
             return
-        with explained():
-            if limit is not None or self.row_count <= ROWS_FETCHED_AT_ONCE:
-                yield from collect(self.frame if limit is None else self.frame.limit(limit))
-            else:
-                # The driver holds one partition at a time, so they are made small, with the order kept.
-                numbered = self.frame.withColumn(_POSITION, F.monotonically_increasing_id())
-                parts = numbered.repartitionByRange(self.row_count // ROWS_FETCHED_AT_ONCE + 1, _POSITION)
-                parts = parts.sortWithinPartitions(_POSITION).drop(_POSITION)
-                yield from _as_tuples(parts.toLocalIterator(), parts.schema)
+        with translated_errors():
+            yield from iterate(self.frame, self.row_count) if limit is None else collect(self.frame.limit(limit))
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -66,7 +57,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         more = f"<p>{SHOWN_ROWS} of {self.row_count:,} rows</p>" if self.row_count > SHOWN_ROWS else ""
-        return table_html(self.columns, self.tuples(SHOWN_ROWS)) + more + self.counts._repr_html_()
+        writes = "".join(f"<p>{escape(str(report))}</p>" for report in self.writes)
+        return table_html(self.columns, self.tuples(SHOWN_ROWS)) + more + self.counts._repr_html_() + writes
 
     def __repr__(self) -> str:
         return f"Result({self.row_count:,} rows; records: {self.counts})"
@@ -75,10 +67,6 @@ class Result:
 def _unpersist(frame: DataFrame) -> None:
     with suppress(Exception):  # the session may have ended first
         frame.unpersist()
-
-
-def collect(frame: DataFrame) -> list[tuple[Any, ...]]:
-    return list(_as_tuples(iter(frame.collect()), frame.schema))
 
 
 def sort_by(rows: list[tuple[Any, ...]], columns: Sequence[str], key: Sequence[str]) -> list[tuple[Any, ...]]:
@@ -90,28 +78,3 @@ def sort_by(rows: list[tuple[Any, ...]], columns: Sequence[str], key: Sequence[s
             (row[p] is None, str(row[p]) if isinstance(row[p], dict | list) else row[p]) for p in positions
         ],
     )
-
-
-def _as_tuples(rows: Iterator[Row], schema: StructType) -> Iterator[tuple[Any, ...]]:
-    types = [each.dataType for each in schema.fields]
-    return (tuple(map(_python_value, row, types)) for row in rows)
-
-
-def _python_value(value: Any, data_type: DataType) -> Any:
-    if value is None:
-        return None
-    match data_type:
-        case TimestampType():
-            # pyspark gives the host's wall clock, with no zone.
-            moment: datetime = value
-            return moment.astimezone(UTC)
-        case StructType():
-            return {
-                each.name: _python_value(item, each.dataType)
-                for each, item in zip(data_type.fields, value, strict=True)
-            }
-        case ArrayType():
-            return [_python_value(item, data_type.elementType) for item in value]
-        case MapType():
-            return {key: _python_value(item, data_type.valueType) for key, item in value.items()}
-    return value

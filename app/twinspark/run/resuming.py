@@ -1,45 +1,26 @@
-"""Whether a stream may go on from its checkpoint, and from where a new one starts."""
+"""Whether a stream may go on from its checkpoint."""
 
 import logging
-from dataclasses import asdict
 
 import pyspark
 
-from twinspark.clients.kafka import Offsets
 from twinspark.errors import CheckpointError, PartialDataError
-from twinspark.pipeline import Pipeline
+from twinspark.model.coverage import Offsets
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.source import LiveReader
 from twinspark.run.checkpoint import Checkpoint, Manifest
-from twinspark.run.fingerprint import fingerprint
-from twinspark.sinks.group import Sinks
-from twinspark.sources.topic import TopicReader
-from twinspark.units import parse_moment
+from twinspark.run.fingerprint import fingerprint, imports_fingerprint
+from twinspark.run.sinks import Sinks
 
 log = logging.getLogger(__name__)
 
 
-def starting_offsets(reader: TopicReader, start: str | None) -> Offsets:
-    if start in (None, "earliest"):
-        return reader.start
-    if start == "latest":
-        return reader.offsets.end
-    return reader.kafka.offsets_at(reader.topic.name, parse_moment(str(start)), reader.offsets.end)
-
-
-def describe(pipeline: Pipeline, reader: TopicReader, sinks: Sinks, start: Offsets) -> Manifest:
-    topic = reader.topic
-    steps = [*topic.steps, *pipeline.steps, [topic.since, topic.until, topic.record, topic.format]]
-    identity = {
-        "steps": fingerprint(steps),
-        "sinks or their keys": sorted([str(sink), sink.connection or "", *sink.key] for sink in pipeline.sinks),
-        "sinks' servers, tables or topics": sorted(str(writer.identity()) for writer in sinks.writers),
-        "given schema": reader.layout.schema if topic.schema else None,
-        "topic": topic.name,
-        "Kafka cluster": reader.kafka.cluster_id(),
-        "topic id": reader.kafka.topic_id(topic.name),
-    }
+def describe(pipeline: Pipeline, reader: LiveReader, sinks: Sinks, start: Offsets) -> Manifest:
+    steps = [*reader.steps, *pipeline.steps, reader.choices()]
+    identity = {"steps": fingerprint(steps), **sinks.identity(), **reader.identity()}
     offsets = {str(partition): offset for partition, offset in start.items()}
     return Manifest(
-        identity, fingerprint(steps, with_columns=False), pyspark.__version__, asdict(reader.layout), offsets
+        identity, fingerprint(steps, with_columns=False), pyspark.__version__, reader.schema_version(), offsets
     )
 
 
@@ -56,12 +37,24 @@ def refuse_changes(checkpoint: Checkpoint, stored: Manifest, now: Manifest) -> N
         )
 
 
-def check_nothing_lost(reader: TopicReader, resume: Offsets, skip_lost: bool) -> None:
-    first = reader.offsets.first
+def imported_code(pipeline: Pipeline, reader: LiveReader) -> str:
+    return imports_fingerprint([*reader.steps, *pipeline.steps])
+
+
+def refuse_changed_imports(checkpoint: Checkpoint, now: str) -> None:
+    if checkpoint.imported_code() not in (None, now):
+        raise CheckpointError(
+            f"the checkpoint {checkpoint} cannot be resumed, because code that the steps import has changed.\n"
+            "To compute everything again: --rebuild. If the change alters no result, go on with --same-logic."
+        )
+
+
+def check_nothing_lost(reader: LiveReader, resume: Offsets, skip_lost: bool) -> None:
+    first = reader.first_offsets()
     lost = [
         f"partition {p}, offsets {resume.get(p, 0)} to {first[p] - 1}" for p in first if resume.get(p, 0) < first[p]
     ]
-    message = f'topic "{reader.topic.name}" has lost records that the stream had not read: {"; ".join(lost)}.'
+    message = f"{reader.label} has lost records that the stream had not read: {'; '.join(lost)}."
     if lost and not skip_lost:
         raise PartialDataError(f"{message}\nTo go on without them: --skip-lost")
     if lost:

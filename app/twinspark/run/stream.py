@@ -1,8 +1,9 @@
 """Runs a pipeline over live data."""
 
 import logging
+import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
@@ -10,37 +11,38 @@ from typing import Any, Self
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
-from twinspark.errors import PipelineError
-from twinspark.expressions import columns
-from twinspark.pipeline import Pipeline, Topic
+from twinspark.config.settings import Settings
+from twinspark.connectors.kafka.rejects_writer import RejectsWriter
+from twinspark.errors import PipelineError, TwinsparkError
+from twinspark.model.counts import Counts
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.sink import RANK
+from twinspark.model.source import LiveSource, ReadRequest
+from twinspark.model.tally import Readings
+from twinspark.model.text import plural
+from twinspark.model.units import RejectLimit
+from twinspark.plan.compiler import Plan, compile_plan, constraints_for
+from twinspark.plan.presums import presum_for
+from twinspark.run import resuming
 from twinspark.run.checkpoint import Checkpoint
-from twinspark.run.combining import combining
-from twinspark.run.counts import Counts
-from twinspark.run.micro_batches import MicroBatches
-from twinspark.run.plan import Plan, make_plan, rules_for
+from twinspark.run.micro_batches import MicroBatch, MicroBatches
 from twinspark.run.progress import Progress
-from twinspark.run.rejects import keep_rejects
-from twinspark.run.result import Result, collect, sort_by
-from twinspark.run.resuming import check_nothing_lost, describe, refuse_changes, starting_offsets
-from twinspark.session import check_session, get_spark
-from twinspark.settings import Settings
-from twinspark.sinks.append import AppendWriter
-from twinspark.sinks.group import Sinks
-from twinspark.sinks.rank import stream_rank
-from twinspark.sinks.rejects import RejectsWriter
-from twinspark.sources.layout import Layout
-from twinspark.sources.topic import TopicReader
-from twinspark.spark_errors import explained
-from twinspark.text import plural
-from twinspark.tracking import RANK
+from twinspark.run.ranking import stream_rank
+from twinspark.run.refusals import check_beginning, check_stream_keys, refuse_split_total
+from twinspark.run.result import Result, sort_by
+from twinspark.run.sinks import Sinks
+from twinspark.run.stream_output import StreamOutput
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.session import check_session, get_spark
+from twinspark.steps.counters import gathered_rejects
 
 log = logging.getLogger(__name__)
 
 _STOP_GRACE_SECONDS = 15
-_MAX_WATCHED_ROWS = 100_000
+_SECONDS_BETWEEN_SCHEMA_CHECKS = 15
 
 
-def live_topic(pipeline: Pipeline) -> Topic:
+def live_source(pipeline: Pipeline) -> LiveSource:
     if pipeline.live is None:
         raise PipelineError(
             f'pipeline "{pipeline.name}" has no live topic, so it is batch only.\nGive it live=Topic(...).'
@@ -69,139 +71,105 @@ class Stream:
         evolve_schema: bool = False,
         dry_run: bool = False,
         watch: bool | None = None,
+        max_rejects: int | str | None = None,
+        same_logic: bool = False,
     ) -> None:
         settings = settings or Settings()
         self.pipeline = pipeline
-        self.checkpoint = Checkpoint(pipeline.name, checkpoint)
-        self._reader = reader = TopicReader(live_topic(pipeline), settings)
-        self._sinks = sinks = Sinks(pipeline.sinks, settings)
-        self._watch = not sinks if watch is None else watch
-        self._watched: dict[Any, tuple[Any, ...]] = {}
+        self.checkpoint = checkpoint_folder = Checkpoint(pipeline.name, checkpoint)
+        limit = RejectLimit.parse(pipeline.max_rejects if max_rejects is None else max_rejects)
+        self._reader = reader = live_source(pipeline).open_live_reader(settings)
+        self._sinks = sinks = Sinks(pipeline.sinks, settings).connect()
         self._batches: MicroBatches | None = None
-        self._late_reported = 0
-        for writer in sinks.writers:
-            if isinstance(writer, AppendWriter):
-                raise PipelineError(
-                    f"{writer.name} can only be appended to, so a stream would repeat rows there.\n"
-                    "Stream to PostgreSQL, Cassandra or Kafka."
-                )
-        first_offsets, _ = starting_offsets(reader, start), reader.layout
-        self._rules = rules_for(pipeline, sinks, rejects_future=True)
-        with ExitStack() as resources, explained():
+        self._late_reported, self._next_schema_check = 0, 0.0
+        self._reading_changes: list[str] = []
+        if appended := [writer.name for writer in sinks.writers if writer.mode == "appends"]:
+            raise PipelineError(
+                f"{appended[0]} can only be appended to, so a stream would repeat rows there.\n"
+                "Stream to PostgreSQL, Cassandra or Kafka."
+            )
+        first_offsets, coverage = reader.starting_offsets(start), reader.coverage()
+        self._constraints = constraints_for(pipeline, sinks.writers, coverage)
+        with ExitStack() as resources, translated_errors():
             if not dry_run:
-                resources.enter_context(self.checkpoint.locked())
+                resources.enter_context(checkpoint_folder.locked())
             self._spark = check_session(spark) if spark else get_spark(settings)
-            self.checkpoint.attach(self._spark)
-            described = describe(pipeline, reader, sinks, first_offsets)
-            stored = None if rebuild else self.checkpoint.manifest()
+            checkpoint_folder.attach(self._spark)
+            described = resuming.describe(pipeline, reader, sinks, first_offsets)
+            imported = resuming.imported_code(pipeline, reader)
+            stored = None if rebuild else checkpoint_folder.manifest()
             self._manifest, self.is_resumed = stored or described, stored is not None
             if stored:
-                refuse_changes(self.checkpoint, stored, described)
-                check_nothing_lost(reader, self.checkpoint.next_offsets(stored), skip_lost)
+                resuming.refuse_changes(checkpoint_folder, stored, described)
+                if not same_logic:
+                    resuming.refuse_changed_imports(checkpoint_folder, imported)
+                resuming.check_nothing_lost(reader, checkpoint_folder.next_offsets(stored, reader), skip_lost)
             if stored and start:
                 log.warning("the stream goes on from its checkpoint. To start it anew from %s: --rebuild", start)
-            self._plan = plan = self._make_plan(skip_lost)
+            self._plan = plan = self._compile(skip_lost)
+            refuse_split_total(pipeline, plan)
             if not stored:
                 skipped = {partition: offset for partition, offset in first_offsets.items() if offset}
-                missing = reader.truncated if reader.since and not start else skipped
-                plan.check_beginning(reader, missing, may_write_partial=allow_partial or not sinks)
-            self._result = Result(plan.columns, Counts(), planned=plan.check_sinks(sinks, evolve_schema))
-            self._check_keys()
+                missing = coverage.lost if coverage.is_selection and not start else skipped
+                check_beginning(plan, reader, missing, may_write_partial=allow_partial or not sinks)
+            self._result = Result(
+                plan.columns, Counts(), planned=sinks.check(plan.output(evolve_schema), plan.is_grouped)
+            )
+            check_stream_keys(plan, sinks.writers)
             if dry_run:
                 return
-            self._rejects = RejectsWriter.beside(reader.topic, reader.kafka, pipeline.named_rejects) if sinks else None
+            rejects = RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, settings) if sinks else None
+            watch = not sinks if watch is None else watch
+            self._output = StreamOutput(sinks, self._result, str(reader.source), rejects, limit, watch, once)
             sinks.create()
             if not stored:
-                self.checkpoint.start_afresh(describe(pipeline, reader, sinks, first_offsets))  # now that they exist
+                checkpoint_folder.start_afresh(replace(described, identity=described.identity | sinks.identity()))
+            checkpoint_folder.note_imported_code(imported)
             ranked = plan.rows.withColumn(RANK, stream_rank())
-            self._batches = MicroBatches(plan, ranked, self._write, self.checkpoint.spark_folder, once)
+            self._batches = MicroBatches(plan, ranked, self._handle, checkpoint_folder.spark_folder, once)
             self._resources = resources.pop_all()
 
-    def _make_plan(self, skip_lost: bool) -> Plan:
-        reader = self._reader
+    def _compile(self, skip_lost: bool) -> Plan:
+        reader, start = self._reader, self._manifest.start_offsets
+        request = ReadRequest(start, presum=presum_for([*reader.steps, *self.pipeline.steps]), skip_lost=skip_lost)
 
-        def plan() -> Plan:
-            # No cap on a micro-batch: under one watermark, a cap would make a partition that lags behind look late.
-            start = self.checkpoint.end_of(-1, self._manifest)
-            merged = combining(reader, self.pipeline.steps, is_stream=True)
-            records = reader.stream(self._spark, start, merged, failOnDataLoss=str(not skip_lost).lower())
-            return make_plan(self.pipeline, reader.topic, reader, records, self._rules, self._sinks)
+        def with_schema(version: dict[str, Any]) -> Plan:
+            reader.pin_schema(version)
+            records = reader.read_stream(self._spark, request)
+            return compile_plan(reader, records, self.pipeline.steps, self._constraints, gathers_rejects=not start)
 
         # State has the types of the schema that it was built from, so newer records are resolved to that one.
-        latest, reader.layout = reader.layout, Layout(**self._manifest.layout)
-        pinned = plan()
-        if reader.layout == latest or pinned.shape.kind != "rows" or pinned.ledger.deduplications:
-            return pinned
-        reader.layout = latest
-        return plan()
+        plan, latest = with_schema(self._manifest.layout), reader.schema_version()
+        has_state = plan.grain.kind != "records" or plan.counters.deduplications
+        return plan if has_state or latest == self._manifest.layout else with_schema(latest)
 
-    def _check_keys(self) -> None:
-        plan = self._plan
-        if plan.shape.kind in ("windows", "totals") and plan.unique_by is None and self._sinks:
-            log.warning(
-                "the grouping of %s is not known, or was changed after it. If the sinks' key does not tell its groups "
-                "apart, their totals overwrite each other. `twinspark verify` shows whether they do.",
-                plan.shape.step,
-            )
-        for writer, output in zip(self._sinks.writers, self._sinks.outputs, strict=True):
-            lacking = set(plan.default_key) - set(output.key) if plan.is_grouped else set()
-            if lacking and (output.key or writer.needs_key):
-                raise PipelineError(
-                    f"the key of {writer.name} lacks {', '.join(sorted(lacking))}, "
-                    "so different totals would overwrite each other."
-                )
-            if plan.shape.key is not None and (moving := set(output.key) & plan.shape.changing):
-                raise PipelineError(
-                    f"the key of {writer.name} has {', '.join(sorted(moving))}, "
-                    "which changes as records arrive and would leave stale rows."
-                )
+    def _handle(self, batch: MicroBatch) -> None:
+        self._output.handle(self._plan, batch, lambda readings: self._rejects_of(batch.number, readings))
 
-    def _write(self, batches: MicroBatches, rows: DataFrame, number: int) -> None:
-        """Spark commits the micro-batch when this returns, so the rejects are written here too."""
-        sinks, unique_by = self._sinks, self._plan.unique_by
-        is_read_again = self._watch or len(sinks.writers) != 1 or sinks.doubtful_keys(unique_by)
-        if is_read_again:
-            rows.persist()
-        try:
-            sinks.refuse_duplicate_keys(rows, unique_by)
-            sinks.write(rows)
-            if not sinks:
-                rows.count()  # stateful operators need every partition to run
-            self._remember(rows)
-        finally:
-            if is_read_again:
-                rows.unpersist()
-        if count := batches.rejected_so_far():
-            self._keep_rejects(number, count)
-
-    def _keep_rejects(self, number: int, count: int) -> None:
+    def _rejects_of(self, number: int, readings: Readings) -> DataFrame:
         """Reads the micro-batch's records again, as a batch. A second branch in the query would slow every one."""
-        is_first = not self._result.rejects
-        if not (self._rejects or is_first):
-            return
         reader = self._reader
-        previous, end = (self.checkpoint.end_of(each, self._manifest) for each in (number - 1, number))
-        start = {p: min(end[p], max(previous.get(p, 0), reader.offsets.first.get(p, 0))) for p in end}
-        rules = replace(self._rules, replay_of=self.checkpoint.time_of(number))
-        replay = make_plan(
-            self.pipeline, reader.topic, reader, reader.batch(self._spark, start, end), rules, self._sinks
-        )
-        keep_rejects(replay.ledger.rejects, count, str(reader.topic), self._rejects, self._result)
-        if is_first and self._result.rejects:
-            log.warning("rejected %s, such as %s", plural(count, "record"), self._result.rejects[0])
+        if not self._manifest.start:  # it has no offsets to read by
+            return gathered_rejects(self._spark, readings)
+        previous, end = (self.checkpoint.end_of(each, self._manifest, reader) for each in (number - 1, number))
+        first = reader.first_offsets()
+        start = {p: min(end[p], max(previous.get(p, 0), first.get(p, 0))) for p in end}
+        constraints = replace(self._constraints, replay_of=self.checkpoint.time_of(number))
+        records = reader.read(self._spark, ReadRequest(start, end))
+        return compile_plan(reader, records, self.pipeline.steps, constraints).counters.rejects
 
-    def _remember(self, rows: DataFrame) -> None:
-        if self._watch:
-            plan = self._plan
-            key = [plan.columns.index(name) for name in plan.default_key] if plan.is_grouped else None
-            for row in collect(rows.select(*columns(plan.columns)).limit(_MAX_WATCHED_ROWS)):
-                self._watched[len(self._watched) if key is None else repr([row[index] for index in key])] = row
-            if len(self._watched) >= _MAX_WATCHED_ROWS:
-                self._watch = False
-                self._watched.clear()
+    def _warn_of_reading_changes(self) -> None:
+        if time.monotonic() < self._next_schema_check:
+            return
+        self._next_schema_check = time.monotonic() + _SECONDS_BETWEEN_SCHEMA_CHECKS
+        with suppress(TwinsparkError):  # an outage is the query's to survive or report
+            if (changes := self._reader.reading_changes()) and changes != self._reading_changes:
+                self._reading_changes = changes
                 log.warning(
-                    "there are too many rows to show (%d or more), so none is. Read them from a sink.",
-                    _MAX_WATCHED_ROWS,
+                    "the schema of %s has changed, so a batch reads records otherwise than this stream does: %s. "
+                    "To read them alike, start the stream with --rebuild.",
+                    self._reader.label,
+                    "; ".join(changes),
                 )
 
     @property
@@ -210,10 +178,16 @@ class Stream:
         if self._batches is None:
             return self._result
         self._batches.count_finished()
-        rows = sort_by(list(self._watched.values()), self._plan.columns, self._plan.default_key)
-        row_count = len(rows) if self._watch else self._batches.rows_out
-        written = [writer.name for writer in self._sinks.writers]
-        return replace(self._result, counts=self._batches.counts, collected=rows, row_count=row_count, written=written)
+        watched = self._output.watched
+        rows = sort_by(list((watched or {}).values()), self._plan.columns, self._plan.default_key)
+        return replace(
+            self._result,
+            counts=self._batches.counts,
+            collected=rows,
+            row_count=self._batches.rows_out if watched is None else len(rows),
+            written=self._sinks.names,
+            writes=list(self._output.writes),
+        )
 
     @property
     def query(self) -> StreamingQuery:
@@ -236,6 +210,7 @@ class Stream:
         if self._batches is None:
             return True
         ended = self._batches.wait(seconds)
+        self._warn_of_reading_changes()
         if (late := self._batches.counts.late) > self._late_reported:
             log.warning(
                 "%s came more than %s late, and the stream left them out. "

@@ -1,6 +1,5 @@
 """Runs a pipeline as a batch and as a real stream over the same records, and compares the results."""
 
-import math
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -13,25 +12,28 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, StructField
 
-from twinspark.clients.kafka import Offsets
+from twinspark.config.settings import Settings
 from twinspark.errors import PipelineError
-from twinspark.expressions import column, columns, to_json, union
-from twinspark.pipeline import CassandraTable, Pipeline, Topic
-from twinspark.run.combining import combining
-from twinspark.run.counts import Counts
-from twinspark.run.html import table_html
+from twinspark.model.counts import Counts
+from twinspark.model.coverage import Offsets
+from twinspark.model.html import table_html
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.sink import Writer
+from twinspark.model.source import ReadRequest
+from twinspark.model.tally import Readings, surprises, tally
+from twinspark.plan.compiler import Plan, compile_plan, constraints_for
+from twinspark.plan.presums import presum_for
+from twinspark.run.duplicate_keys import refuse_duplicate_key
 from twinspark.run.micro_batches import MicroBatches
-from twinspark.run.plan import Plan, make_plan, rules_for
-from twinspark.run.result import SHOWN_ROWS, collect
-from twinspark.run.stream import live_topic
-from twinspark.session import check_session, get_spark
-from twinspark.settings import Settings
-from twinspark.sinks.duplicates import refuse_duplicate_key
-from twinspark.sinks.group import Sinks
-from twinspark.sources.topic import TopicReader
-from twinspark.spark_errors import explained
-from twinspark.steps.ledger import Readings
-from twinspark.tracking import GROUP
+from twinspark.run.refusals import report_surprise
+from twinspark.run.result import SHOWN_ROWS
+from twinspark.run.sinks import Sinks
+from twinspark.run.stream import live_source
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.expressions import column, columns, to_json, union
+from twinspark.spark.hidden_columns import GROUP
+from twinspark.spark.rows import collect
+from twinspark.spark.session import check_session, get_spark
 
 _NUMBER = "__micro_batch"
 _SIDE = "only_in"
@@ -74,44 +76,40 @@ def verify(
 ) -> Verification:
     """Writes to no sink. On a cluster, `checkpoint` is a shared folder under which the stream can keep its state."""
     settings = settings or Settings()
-    topic = live_topic(pipeline)
-    reader = TopicReader(topic, settings)
-    _ = reader.layout
+    reader = live_source(pipeline).open_live_reader(settings)
     spark = check_session(spark) if spark else get_spark(settings)
-    no_sinks = Sinks([], settings)
-    tables = [sink for sink in pipeline.sinks if not isinstance(sink, Topic)]
-    rules = replace(
-        rules_for(pipeline, no_sinks, rejects_future=True),
-        has_table=bool(tables),
-        millisecond_keys=any(isinstance(sink, CassandraTable) for sink in tables),
-        sink_keys=frozenset(name.lower() for sink in tables for name in sink.key),
-    )
-    with explained(), _scratch(checkpoint) as folder:
+    # Only a sink that is connected can tell whether it has a key, so no key is made up for the others.
+    writers = Sinks(pipeline.sinks, settings).writers
+    coverage, presum = reader.coverage(), presum_for([*reader.steps, *pipeline.steps])
+    constraints = replace(constraints_for(pipeline, writers, coverage), adds_place=False)
+    with translated_errors(), _scratch(checkpoint) as folder:
 
         def as_batch(end: Offsets) -> tuple[DataFrame, Counts, Readings]:
-            start = {partition: reader.start.get(partition, 0) for partition in end}
-            records = reader.batch(spark, start, end, combining(reader, pipeline.steps, is_stream=False))
-            plan = make_plan(pipeline, topic, reader, records, rules, no_sinks)
-            rows, readings = plan.rows.localCheckpoint(), plan.ledger.batch_readings()
-            return rows, Counts(*plan.ledger.tally(readings)), readings
+            records = reader.read(spark, ReadRequest(end=end, presum=presum))
+            plan = compile_plan(reader, records, pipeline.steps, constraints)
+            cached = plan.rows.persist()
+            (counted := cached.agg(F.count("*"))).collect()
+            rows, readings = cached.localCheckpoint(), plan.counters.read_batch(counted)
+            cached.unpersist()
+            for surprise in surprises(plan.counters.places, readings):
+                report_surprise(surprise)
+            return rows, tally(plan.counters.places, readings), readings
 
-        batch, counts, readings = as_batch(reader.offsets.end)
-        _refuse_shared_keys(pipeline, batch)
+        batch, counts, readings = as_batch(coverage.end)
+        _refuse_shared_keys(writers, batch)
         if not real_lateness:
             # The cuts are verify's own, and must not be what makes a row late.
-            rules = replace(rules, lateness=rules.lateness + _time_span(readings))
+            constraints = replace(constraints, lateness=constraints.lateness + _time_span(readings))
 
-        end = reader.offsets.end
-        per_cut = max(1, math.ceil(sum(end[p] - reader.start[p] for p in end) / micro_batches))
-        merged = combining(reader, pipeline.steps, is_stream=True)
-        records = reader.stream(spark, reader.start, merged, maxOffsetsPerTrigger=str(per_cut))
-        plan = make_plan(pipeline, topic, reader, records, rules, no_sinks)
-        identity = _identity(pipeline, plan)
+        reader.pin_schema(reader.schema_version())
+        records = reader.read_stream(spark, ReadRequest(presum=presum, micro_batches=micro_batches))
+        plan = compile_plan(reader, records, pipeline.steps, constraints)
+        identity = _identity(writers, plan)
         parts: list[DataFrame] = []
         query = MicroBatches(
             plan,
-            plan.frame,
-            lambda _, part, n: parts.append(part.withColumn(_NUMBER, F.lit(n)).localCheckpoint()),
+            plan.frame.select(*columns(plan.columns), *({GROUP} & {*plan.frame.columns})),
+            lambda part: parts.append(part.rows.withColumn(_NUMBER, F.lit(part.number)).localCheckpoint()),
             folder,
             once=True,
         )
@@ -120,8 +118,8 @@ def verify(
                 pass
         finally:
             query.query.stop()
-        if query.read_to not in (None, end):  # records came in before the stream pinned its own end
-            batch, counts, _ = as_batch(query.read_to or end)
+        if (end := query.read_to(reader)) and end != coverage.end:  # records came in before the stream pinned its end
+            batch, counts, _ = as_batch(end)
         stream = _final_table(parts, identity).select(*columns(plan.columns)) if parts else batch.limit(0)
         differences = _differences(batch, stream).localCheckpoint()
         first = differences.orderBy(to_json(F.struct(*columns(plan.columns)))).limit(SHOWN_ROWS)
@@ -144,10 +142,10 @@ def _scratch(parent: str | None) -> Iterator[str]:
         yield f"{parent}/verify-{uuid.uuid4().hex}" if parent else f"file:{local}"
 
 
-def _refuse_shared_keys(pipeline: Pipeline, rows: DataFrame) -> None:
+def _refuse_shared_keys(writers: list[Writer], rows: DataFrame) -> None:
     """Both sides could agree on rows of which a sink would keep only one."""
     names = {name.lower(): name for name in rows.columns}
-    for key in {tuple(name.lower() for name in sink.key) for sink in pipeline.sinks}:
+    for key in {tuple(name.lower() for name in writer.key) for writer in writers}:
         if key and set(key) <= names.keys():
             refuse_duplicate_key(rows, [names[name] for name in key])
 
@@ -162,17 +160,17 @@ def _time_span(readings: Readings) -> timedelta:
     return timedelta(microseconds=max(times) - min(times), seconds=1) if times else timedelta()
 
 
-def _identity(pipeline: Pipeline, plan: Plan) -> list[str] | None:
+def _identity(writers: list[Writer], plan: Plan) -> list[str] | None:
     """The columns by which a later micro-batch replaces rows, or None if it only adds them."""
-    if plan.shape.kind == "rows":
+    if plan.grain.kind == "records":
         return None
     if plan.is_grouped:
         return list(plan.default_key)
     if GROUP in plan.frame.columns:
         return [GROUP]
-    for sink in pipeline.sinks:
-        if sink.key:
-            return list(sink.key)
+    for writer in writers:
+        if writer.key:
+            return list(writer.key)
     raise PipelineError("verify cannot tell which row a later one replaces.\nGive one of the sinks key=[...].")
 
 

@@ -2,12 +2,12 @@
 
 from twinspark.steps.aggregation import aggregate
 from twinspark.steps.checks import check, drop_incomplete, filter, in_range, required
-from twinspark.steps.custom import sql
+from twinspark.steps.columns import derive, drop, join_columns, rename, select
 from twinspark.steps.duplicates import deduplicate
 from twinspark.steps.fill import fill_mean
-from twinspark.steps.shape import derive, drop, join_columns, rename, select
 from twinspark.steps.step import Step
 from twinspark.steps.times import parse_timestamp
+from twinspark.steps.user_code import custom, sql
 from twinspark.steps.values import cast, lower, null_if, trim, upper
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "aggregate",
     "cast",
     "check",
+    "custom",
     "deduplicate",
     "derive",
     "drop",

@@ -10,13 +10,16 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, NumericType, StringType
 
 from twinspark.errors import UsageError
-from twinspark.expressions import column, columns, record_count, sentence
+from twinspark.model.effect import Grain
+from twinspark.model.units import Names, as_list
+from twinspark.spark.expressions import column, columns, record_count, text_of
+from twinspark.spark.hidden_columns import WINDOW
 from twinspark.steps.fields import Field
-from twinspark.steps.flow import Flow, Shape
-from twinspark.steps.step import Names, as_list, step
+from twinspark.steps.flow import Flow
+from twinspark.steps.sink_checks import check_grouping_keys
+from twinspark.steps.step import step
 from twinspark.steps.values import MONEY, convert
 from twinspark.steps.windows import add_windows
-from twinspark.tracking import SPAN
 
 log = logging.getLogger(__name__)
 _FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
@@ -59,25 +62,25 @@ def aggregate(
 
     added_up = [measure.field for measure in measures if measure.function in ("sum", "avg")]
     results = [_result(flow, measure, measure.field in added_up).alias(measure.name) for measure in measures]
-    flow.check_keys(as_list(by))
+    check_grouping_keys(flow, as_list(by))
     groups = [key.value.alias(key.name) for key in keys]
     if window and time:
-        flow.frame = flow.frame.drop(SPAN)
+        flow.frame = flow.frame.drop(WINDOW)
         add_windows(flow, window, time, zone)
-        totals = flow.frame.groupBy(*groups, SPAN).agg(*results)
-        totals = totals.withColumns({"window_start": F.col(SPAN)["start"], "window_end": F.col(SPAN)["end"]})
-        flow.frame = totals.select(*columns(names), SPAN)
+        totals = flow.frame.groupBy(*groups, WINDOW).agg(*results)
+        totals = totals.withColumns({"window_start": F.col(WINDOW)["start"], "window_end": F.col(WINDOW)["end"]})
+        flow.frame = totals.select(*columns(names), WINDOW)
     else:
-        flow.settle()
+        flow.remove_dropped()
         flow.frame = flow.frame.groupBy(*groups).agg(*results)
-    flow.shape = Shape(
-        "windows" if window and flow.shape.kind != "totals" else "totals",
+    flow.grain = Grain(
+        "windows" if window and flow.grain.kind != "totals" else "totals",
         flow.step,
         key=(*(key.name for key in keys), *bounds[:1]),
-        changing={measure.name for measure in measures},
-        never_emptied={measure.name for measure in measures},
-        find_span=lambda frame: F.struct(column("window_start").alias("start"), column("window_end").alias("end")),
+        changing=frozenset(measure.name for measure in measures),
+        never_emptied=frozenset(measure.name for measure in measures),
     )
+    flow.find_window = lambda: F.struct(column("window_start").alias("start"), column("window_end").alias("end"))
 
 
 def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
@@ -104,13 +107,13 @@ def _result(flow: Flow, measure: Measure, is_added_up: bool) -> Column:
         if isinstance(field.type, StringType | DoubleType | FloatType):
             # A sum of doubles depends on their order, so a batch and a stream would disagree.
             value = convert(field, MONEY)
-            reason = sentence(f'{field.name} is "', field.value, '", which is not a number of up to 20 digits')
+            reason = text_of(f'{field.name} is "', field.value, '", which is not a number of up to 20 digits')
             flow.reject_where(F.when(field.value.isNotNull() & value.isNull(), reason))
         elif not isinstance(field.type, NumericType):
             flow.fail(f'"{field.name}" is {field.type.simpleString()}, which has no {measure.function}.')
     elif isinstance(field.type, StringType):
         if is_added_up:
             value = convert(field, MONEY)
-        elif not flow.rules.replay_of:
+        elif not flow.constraints.replay_of:
             log.warning('%s is text, so its %s is alphabetical: "9" comes after "10".', field.name, measure.function)
     return _FUNCTIONS[measure.function](value)

@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from twinspark.errors import PipelineError, TwinsparkError
-from twinspark.pipeline import Transform
-from twinspark.spark_errors import summary
-from twinspark.steps.custom import apply_function
+from twinspark.model.source import Transform
+from twinspark.spark.errors import summary
 from twinspark.steps.flow import Flow
 from twinspark.steps.step import Step
+from twinspark.steps.user_code import apply_function
 
 
 def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> Iterator[Flow]:
     """Yields the flow after each step."""
     for number, step in enumerate(steps, 1):
-        name = step.name if isinstance(step, Step) else getattr(step, "__name__", type(step).__name__)
-        flow.step = f"{label} {number} ({name})"
+        flow.step = f"{label} {number} ({_name(step)})"
         columns = flow.columns
         try:
             step.apply(flow) if isinstance(step, Step) else apply_function(flow, step)
@@ -24,8 +24,14 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
                 flow.owner = f"the result of {flow.step}"
         except TwinsparkError:
             raise
-        except PySparkException as error:
+        except (PySparkException, Py4JJavaError) as error:
             raise PipelineError(f"{flow.step}: {summary(error)}\nIts input's fields: {', '.join(columns)}") from error
         except Exception as error:
             raise PipelineError(f"{flow.step} raised {type(error).__name__}: {error}") from error
         yield flow
+
+
+def _name(step: Transform) -> str:
+    if isinstance(step, Step):
+        return _name(step.arguments["function"]) if step.name == "custom" else step.name
+    return getattr(step, "__name__", type(step).__name__)

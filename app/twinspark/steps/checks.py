@@ -8,18 +8,17 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
-from twinspark.expressions import sentence
+from twinspark.spark.expressions import text_of
 from twinspark.steps.flow import Flow
-from twinspark.steps.step import Expression, as_column, step
+from twinspark.steps.step import Expression, step, traced
 
 
 @step
 def filter(flow: Flow, condition: Expression) -> None:
     """Keeps the rows for which `condition` is true: `filter("amount > 0")`."""
-    keep = as_column(flow, condition)
-    if flow.can_change(keep):
-        flow.refuse_taking_back()
-    flow.keep_where(keep)
+    keep = traced(flow, condition)
+    flow.refuse_taking_back(keep.inputs)
+    flow.keep_where(keep.value)
 
 
 @step
@@ -27,8 +26,7 @@ def drop_incomplete(flow: Flow, *names: str) -> None:
     """Keeps the rows that have a value in each of these columns, or in all."""
     fields = [flow.field(name) for name in names or flow.columns]
     # A fill or an aggregate that has a value never loses it, but a column computed from one may.
-    if any(field.path[0] in flow.shape.changing - flow.shape.never_emptied for field in fields):
-        flow.refuse_taking_back()
+    flow.refuse_taking_back({field.path[0] for field in fields} - flow.grain.never_emptied)
     flow.keep_where(functools.reduce(operator.and_, (field.value.isNotNull() for field in fields)))
 
 
@@ -41,9 +39,9 @@ def check(flow: Flow, condition: Expression, reason: str | Expression) -> None:
     text = (
         F.lit(reason)
         if isinstance(reason, str)
-        else F.coalesce(as_column(flow, reason).cast("string"), F.lit("check failed"))
+        else F.coalesce(traced(flow, reason).value.cast("string"), F.lit("check failed"))
     )
-    _reject(flow, F.when(~F.coalesce(as_column(flow, condition), F.lit(False)), text))
+    _reject(flow, F.when(~F.coalesce(traced(flow, condition).value, F.lit(False)), text))
 
 
 @step
@@ -63,10 +61,10 @@ def required(flow: Flow, *names: str) -> None:
 def in_range(flow: Flow, name: str, low: float | Decimal, high: float | Decimal) -> None:
     """Rejects the rows whose value is outside `low` to `high`. A null passes."""
     value = flow.field(name).value
-    _reject(flow, F.when(~value.between(low, high), sentence(f"{name} is ", value, f", not {low} to {high}")))
+    _reject(flow, F.when(~value.between(low, high), text_of(f"{name} is ", value, f", not {low} to {high}")))
 
 
 def _reject(flow: Flow, reason: Column) -> None:
-    if flow.shape.kind != "rows":
+    if flow.grain.kind != "records":
         flow.refuse_in_stream("its rows are no longer single records. Check before the aggregate or fill.")
     flow.reject_where(reason)

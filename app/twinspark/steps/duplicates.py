@@ -3,11 +3,13 @@
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
-from twinspark.expressions import columns, to_json
+from twinspark.model.counts import Outcome
+from twinspark.model.units import Names, as_list
+from twinspark.spark.expressions import columns, to_json
+from twinspark.spark.hidden_columns import ORIGIN, TIME
 from twinspark.steps.flow import Flow
-from twinspark.steps.step import Names, as_list, step
+from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
-from twinspark.tracking import ORIGIN, TIME, Outcome
 
 _POSITION = "__position"
 
@@ -19,7 +21,7 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     The time is always part of the key, since a stream could otherwise never forget one. Among duplicates that differ,
     a batch always keeps the same one, and a stream keeps the first that it sees.
     """
-    if flow.shape.kind != "rows":
+    if flow.grain.kind != "records":
         flow.refuse_in_stream("it follows an aggregate or a fill. De-duplicate before that.")
     keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
     use_event_time(flow, time)
@@ -29,10 +31,10 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     else:
         values = to_json(F.struct(*columns(sorted(flow.columns))))
         # The stream may have kept any of the duplicates that differ, so a search for its rejects keeps one of each.
-        same = Window.partitionBy(*keys, TIME, *([values] if flow.rules.replay_of else []))
+        same = Window.partitionBy(*keys, TIME, *([values] if flow.constraints.replay_of else []))
         by_value = same.orderBy(values, *([F.col(ORIGIN)["offset"]] if ORIGIN in frame.columns else []))
         frame = frame.withColumn(_POSITION, F.row_number().over(by_value)).where(F.col(_POSITION) == 1)
     flow.frame = frame.drop(*keys, TIME, _POSITION)
-    if flow.ledger and flow.is_counting:
-        flow.ledger.expect_loss(Outcome(flow.step, "duplicates"))
-        flow.ledger.deduplications.append(flow.step)
+    if flow.counters and flow.is_counting:
+        flow.counters.expect_loss(Outcome(flow.step, "duplicates"))
+        flow.counters.deduplications.append(flow.step)

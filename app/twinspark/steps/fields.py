@@ -6,8 +6,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import DataType, StructField, StructType
 
 from twinspark.errors import NotFoundError, did_you_mean
-from twinspark.expressions import column
-from twinspark.tracking import HIDDEN
+from twinspark.spark.expressions import column
+from twinspark.spark.hidden_columns import HIDDEN
 
 _ONE_BY_ONE = " Name each field by itself: repeat the option or, in Python, give a list."
 

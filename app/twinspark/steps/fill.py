@@ -1,21 +1,27 @@
 """Filling missing values with their window's mean."""
 
+from dataclasses import replace
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DecimalType, DoubleType, FloatType, NumericType
 
 from twinspark.errors import DataError
-from twinspark.expressions import column, columns, failure, sentence, to_json
+from twinspark.model.effect import Grain
+from twinspark.model.units import Names, as_list
+from twinspark.spark.expressions import column, columns, failure, text_of, to_json
+from twinspark.spark.hidden_columns import GROUP, ORIGIN, RECORD_ID, WINDOW
 from twinspark.steps.fields import Field
-from twinspark.steps.flow import Flow, Shape
-from twinspark.steps.step import Names, as_list, step
+from twinspark.steps.flow import Flow
+from twinspark.steps.sink_checks import check_all_columns
+from twinspark.steps.step import step
 from twinspark.steps.values import Sentinel, convert, is_sentinel
 from twinspark.steps.windows import add_windows, window_of
-from twinspark.tracking import GROUP, ORIGIN, SPAN
 
 MAX_ROWS_IN_WINDOW = 250_000
 _MEAN_SCALE = 10
 _ROWS = "__rows"
+_OWN_WINDOW = "__own_window"
 
 
 @step
@@ -34,13 +40,14 @@ def fill_mean(
     """
     flow.refuse_second_aggregation()
     filled = [_as_real_values(flow, flow.field(name), sentinel) for name in names]
-    flow.check_for_sinks()
+    check_all_columns(flow)
+    flow.frame = flow.frame.withColumnRenamed(WINDOW, _OWN_WINDOW)
     add_windows(flow, window, time, zone)
     keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
     means = {f"__mean{index}": F.avg(column(name)) for index, name in enumerate(filled)}
     # A stream's state holds each row, and has no use for its original bytes.
-    carried = flow.columns + ([ORIGIN] if flow.ledger and flow.is_counting and not flow.is_stream else [])
-    frame, group = flow.frame.withColumns(keys), [SPAN, *keys]
+    carried = flow.columns + [name for name in (ORIGIN, RECORD_ID) if name in flow.frame.columns and not flow.is_stream]
+    frame, group = flow.frame.withColumns(keys), [WINDOW, *keys]
     if flow.is_stream:
         rows = _gathered_beside_means(frame, carried, group, means, flow.step)
     else:
@@ -51,16 +58,18 @@ def fill_mean(
         values[name] = F.coalesce(column(name), F.col(mean).cast(frame.schema[name].dataType))
     # Only a row with a filled value depends on how much of its window was seen.
     has_gap = F.array_contains(F.array(*(column(name).isNull() for name in filled)), True)
-    values[SPAN] = F.when(has_gap, F.col(SPAN))
+    values[WINDOW] = F.when(has_gap, F.col(WINDOW))
+    if _OWN_WINDOW in carried:  # a total depends on its own window too
+        own = values.pop(_OWN_WINDOW)
+        start, end = F.least(own["start"], values[WINDOW]["start"]), F.greatest(own["end"], values[WINDOW]["end"])
+        values[WINDOW] = F.struct(start.alias("start"), end.alias("end"))
     values[GROUP] = to_json(F.struct(*group))
     flow.frame = rows.select(*(value.alias(name) for name, value in values.items()))
-    flow.shape = Shape(
-        "filled",
-        flow.step,
-        changing=set(filled),
-        never_emptied=set(filled),
-        find_span=lambda frame: window_of(F.col(time).cast("timestamp"), window, zone),
-    )
+    if flow.grain.is_aggregate:  # its rows are still totals, which now also depend on each other
+        flow.grain = replace(flow.grain, changing=flow.grain.changing | set(filled))
+        return
+    flow.grain = Grain("filled", flow.step, changing=frozenset(filled), never_emptied=frozenset(filled))
+    flow.find_window = lambda: window_of(F.col(time).cast("timestamp"), window, zone)
 
 
 def _as_real_values(flow: Flow, field: Field, sentinel: Sentinel | None) -> str:
@@ -72,7 +81,7 @@ def _as_real_values(flow: Flow, field: Field, sentinel: Sentinel | None) -> str:
     else:
         scale = field.type.scale if isinstance(field.type, DecimalType) else 0
         value = field.value.try_cast(DecimalType(38, max(scale, _MEAN_SCALE)))
-        too_large = sentence(f"{field.name} is ", field.value, ", too large to average")
+        too_large = text_of(f"{field.name} is ", field.value, ", too large to average")
         flow.reject_where(F.when(field.value.isNotNull() & value.isNull(), too_large))
     flow.replace(field, value if sentinel is None else F.when(~is_sentinel(field, sentinel), value))
     return field.name
@@ -85,6 +94,6 @@ def _gathered_beside_means(
     gathered = F.collect_list(F.struct(*columns(carried))).alias(_ROWS)
     windows = frame.groupBy(*group).agg(gathered, *(mean.alias(name) for name, mean in means.items()))
     advice = f" holds more than {MAX_ROWS_IN_WINDOW:,} rows.\nUse a shorter window, or by=."
-    refusal = failure(DataError, sentence(f"{step_name}: the window that starts at ", F.col(SPAN)["start"], advice))
+    refusal = failure(DataError, text_of(f"{step_name}: the window that starts at ", F.col(WINDOW)["start"], advice))
     within_limit = F.when(F.size(_ROWS) > MAX_ROWS_IN_WINDOW, refusal).otherwise(F.col(_ROWS))
     return windows.select(*group, *means, F.inline(within_limit))

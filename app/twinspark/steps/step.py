@@ -1,9 +1,8 @@
-"""A step: a description now, and a change to a Flow when a pipeline is planned."""
+"""A step: a description now, and a change to a Flow when a pipeline is compiled."""
 
 import functools
 import inspect
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec
 
@@ -11,14 +10,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from twinspark.errors import PipelineError
-from twinspark.steps.flow import Flow
-from twinspark.tracking import hidden
+from twinspark.model.effect import Operator, Trace
+from twinspark.spark.hidden_columns import hidden
+from twinspark.spark.tracing import as_input, trace
+from twinspark.steps.flow import Constraints, Flow
 
 # A Column cannot be made before Spark starts, so SQL text and functions that make one are taken too.
 Expression = str | Column | Callable[[], Column]
-Names = str | Sequence[str]
 _P = ParamSpec("_P")
-_WINDOW_FUNCTION = re.compile(r"\bOVER\b|WindowExpression", re.IGNORECASE)  # the second is Spark Connect's wording
+_VALUE = "value"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,8 @@ class Step:
     apply: Callable[[Flow], None]
 
     def __call__(self, frame: DataFrame) -> DataFrame:
-        """The step alone. With nowhere to keep a reject, a row that it would reject fails the query."""
-        flow = Flow(frame)
+        """The step by itself. With nowhere to keep a reject, a row that it would reject fails the query."""
+        flow = Flow(frame, Constraints(), None)
         flow.step = self.name
         self.apply(flow)
         return flow.frame.drop(*hidden(flow.frame))
@@ -55,15 +55,22 @@ def step(change: Callable[Concatenate[Flow, _P], None]) -> Callable[_P, Step]:
     return describe
 
 
-def as_column(flow: Flow, expression: Expression) -> Column:
-    """Also removes the marked rows, where the expression could see them beside its own."""
+@dataclass(frozen=True)
+class TracedExpression:
+    value: Column
+    trace: Trace
+
+    @property
+    def inputs(self) -> set[str]:
+        return {name for inputs in self.trace.inputs.values() for name in inputs}
+
+
+def traced(flow: Flow, expression: Expression) -> TracedExpression:
+    """A user's expression. Also removes the marked rows, where it could see them beside its own."""
     if isinstance(expression, str):
         expression = F.expr(expression)
     value = expression if isinstance(expression, Column) else expression()
-    if _WINDOW_FUNCTION.search(str(value)):
-        flow.settle()
-    return value
-
-
-def as_list(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    found = trace(as_input(flow.frame).select(value.alias(_VALUE)))
+    if found.has(Operator.WINDOW_FUNCTION):
+        flow.remove_dropped()
+    return TracedExpression(value, found)

@@ -6,12 +6,12 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampType
 
-from twinspark.expressions import sentence
+from twinspark.model.units import Names, as_list, check_time_zone
+from twinspark.spark.expressions import text_of
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, TIME
 from twinspark.steps.fields import Field
 from twinspark.steps.flow import Flow
-from twinspark.steps.step import Names, as_list, step
-from twinspark.tracking import FATE, ORIGIN, TIME
-from twinspark.units import check_time_zone
+from twinspark.steps.step import step
 
 # Spark's cast alone would also take "2025", and "10:00" as a time today.
 _ISO_DATE = r"^\s*\d{4}-\d\d-\d\d"
@@ -29,7 +29,7 @@ def parse_timestamp(
     """
     field = flow.field(name)
     moment = _timestamp(flow, field, as_list(formats), check_time_zone(zone), optional)
-    flow.assign(into, moment) if into else flow.replace(field, moment)
+    flow.assign(into, moment, field.path[:1]) if into else flow.replace(field, moment)
 
 
 def _timestamp(flow: Flow, field: Field, formats: list[str], zone: str, optional: bool) -> Column:
@@ -51,7 +51,7 @@ def _timestamp(flow: Flow, field: Field, formats: list[str], zone: str, optional
         was_skipped = F.coalesce(*(parsed for parsed, _ in readings)).isNotNull()
         expected = " or ".join(formats) or "an ISO time"
         why = F.when(was_skipped, f"which never was a time in {zone}").otherwise(f"which is not {expected}")
-        problem = F.when(moment.isNull(), F.concat(sentence(f'{field.name} is "', text, '", '), why))
+        problem = F.when(moment.isNull(), F.concat(text_of(f'{field.name} is "', text, '", '), why))
     flow.reject_where(F.when(is_empty, None if optional else f"{field.name} is empty").otherwise(problem))
     return moment
 
@@ -74,20 +74,20 @@ def _in_zone(wall_clock: Column, zone: str) -> Column:
 
 
 def use_event_time(flow: Flow, name: str, zone: str = "UTC", measure_range: bool = False) -> None:
-    """Puts a column into TIME, settles the flow, and gives a stream its watermark."""
+    """Puts a column into TIME, removes the dropped rows, and gives a stream its watermark."""
     field = flow.field(name)
-    flow.assign(TIME, _timestamp(flow, field, [], zone, optional=False))
+    flow.assign(TIME, _timestamp(flow, field, [], zone, optional=False), field.path[:1])
     time = F.col(TIME)
-    if flow.rules.max_future is not None:
+    if flow.constraints.max_future is not None:
         # One such record would move the watermark past every record that is yet to come.
-        now = F.lit(flow.rules.replay_of) if flow.rules.replay_of else F.current_timestamp()
-        horizon = now + F.lit(flow.rules.max_future)
-        flow.reject_where(F.when(time > horizon, sentence(f"{name} is ", time, ", which is in the future")))
-    flow.settle(**({} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")))
+        now = F.lit(flow.constraints.replay_of) if flow.constraints.replay_of else F.current_timestamp()
+        horizon = now + F.lit(flow.constraints.max_future)
+        flow.reject_where(F.when(time > horizon, text_of(f"{name} is ", time, ", which is in the future")))
+    flow.remove_dropped(**({} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")))
     if not flow.is_stream:
         return
     if flow.watermark is None:
-        flow.frame = flow.frame.withWatermark(TIME, f"{int(flow.rules.lateness.total_seconds())} seconds")
+        flow.frame = flow.frame.withWatermark(TIME, f"{int(flow.constraints.lateness.total_seconds())} seconds")
         flow.watermark = (field.name, flow.frame.schema[TIME].metadata)
     elif flow.watermark[0] != field.name:
         flow.refuse_in_stream(f'a stream has one event time, and an earlier step has chosen "{flow.watermark[0]}".')
@@ -98,12 +98,12 @@ def use_event_time(flow: Flow, name: str, zone: str = "UTC", measure_range: bool
 def _range_of_time(flow: Flow, prefix: str) -> dict[str, Column]:
     """Measures the first and last event time, in microseconds."""
     micros = F.unix_micros(F.col(TIME))
-    if FATE in flow.frame.columns:
-        micros = F.when(F.col(FATE).isNull(), micros)
+    if DROPPED_BY in flow.frame.columns:
+        micros = F.when(F.col(DROPPED_BY).isNull(), micros)
     # Where no rule rejects it, one time in the future would make every open window look closed.
     is_past = F.col(TIME) <= F.current_timestamp()
     measures = {f"{prefix}_first": F.min(micros), f"{prefix}_last": F.max(F.when(is_past, micros))}
     if ORIGIN in flow.frame.columns:
-        for partition in flow.rules.truncated_partitions:
+        for partition in flow.constraints.lost_partitions:
             measures[f"{prefix}_first_{partition}"] = F.min(F.when(F.col(ORIGIN)["partition"] == partition, micros))
     return measures

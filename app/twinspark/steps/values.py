@@ -7,7 +7,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DecimalType, FloatType, IntegralType, NumericType, StringType
 
-from twinspark.expressions import sentence
+from twinspark.spark.expressions import text_of
 from twinspark.steps.fields import Field
 from twinspark.steps.flow import Flow
 from twinspark.steps.step import step
@@ -63,7 +63,7 @@ def cast(flow: Flow, types: Mapping[str, str], *, rounding: bool = False) -> Non
             elif isinstance(target, IntegralType):  # where Spark would cut the fraction off
                 converted = F.coalesce(F.round(exact).try_cast(target), converted)
                 unfit = field.value.isNotNull() & converted.isNull()
-        flow.reject_where(F.when(unfit, sentence(f'{name} is "', field.value, f'", which is not a {type_name}')))
+        flow.reject_where(F.when(unfit, text_of(f'{name} is "', field.value, f'", which is not a {type_name}')))
         flow.replace(field, converted)
 
 

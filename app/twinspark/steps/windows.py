@@ -3,10 +3,10 @@
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from twinspark.model.units import check_time_zone, parse_window
+from twinspark.spark.hidden_columns import TIME, WINDOW
 from twinspark.steps.flow import Flow
 from twinspark.steps.times import use_event_time
-from twinspark.tracking import SPAN, TIME
-from twinspark.units import check_time_zone, parse_window
 
 _HOUR = 3600 * 10**6
 _WEEK = 7 * 24 * _HOUR
@@ -14,11 +14,11 @@ _FIRST_MONDAY = 4 * 24 * _HOUR
 
 
 def add_windows(flow: Flow, size: str, time: str, zone: str) -> None:
-    """Puts each row's window into SPAN, and settles the flow."""
+    """Puts each row's window into WINDOW, and removes the dropped rows."""
     span = window_of(F.col(TIME), size, zone)
     use_event_time(flow, time, zone, measure_range=True)
     # With the watermark's mark on it, Spark frees a window's state once the watermark passes its end.
-    marked = span.alias(SPAN, metadata=flow.watermark[1] if flow.watermark else {})
+    marked = span.alias(WINDOW, metadata=flow.watermark[1] if flow.watermark else {})
     flow.frame = flow.frame.select("*", marked).drop(TIME)
 
 

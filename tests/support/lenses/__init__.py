@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from twinspark.artifacts import CONNECTORS
+from twinspark.spark.artifacts import CONNECTORS
 
 DRIVER = "ThinDriver"
 

@@ -5,6 +5,7 @@ import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Predicate;
 import org.apache.avro.Schema;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.sql.types.DecimalType;
@@ -105,8 +106,12 @@ final class Scalars {
 
     private static ValueReader symbol(Schema writer, Schema reader, String path) {
         // A column of text can hold a symbol that only the writer knows, so that is no reason to reject.
+        // A stream's schema lists the symbols that take the default, as any other is newer than the schema itself.
+        List<?> retired = (List<?>) reader.getObjectProp("twinspark.retired");
+        Predicate<String> takesDefault =
+                s -> reader.getEnumDefault() != null && (retired == null ? !reader.hasEnumSymbol(s) : retired.contains(s));
         List<UTF8String> symbols = writer.getEnumSymbols().stream()
-                .map(s -> reader.hasEnumSymbol(s) || reader.getEnumDefault() == null ? s : reader.getEnumDefault())
+                .map(s -> takesDefault.test(s) ? reader.getEnumDefault() : s)
                 .map(UTF8String::fromString)
                 .toList();
         return in -> symbols.get(in.index(symbols.size(), path));

@@ -7,7 +7,7 @@ interface ValueReader {
     Object read(AvroInput in) throws IOException;
 
     /**
-     * Passes over an unused value. It rejects exactly what {@link #read} rejects, so that a record's fate never depends
+     * Passes over an unused value. It rejects exactly what {@link #read} rejects, so that a record's outcome never depends
      * on the query, and a batch and a stream agree.
      */
     default void skip(AvroInput in) throws IOException {

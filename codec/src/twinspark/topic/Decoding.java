@@ -17,7 +17,7 @@ import twinspark.codec.RowDecoder;
 import twinspark.codec.RowShape;
 import twinspark.codec.Schemas;
 
-/** How a topic is decoded, and the columns that result. The names and numbers are those of tracking.py. */
+/** How a topic is decoded, and the columns that result. The names and numbers are those of hidden_columns.py and reader.py. */
 record Decoding(
         String topic,
         String format,
@@ -26,10 +26,10 @@ record Decoding(
         AvroDecoder.Namesakes namesakes,
         String keySchema,
         Registry registry,
-        List<String> combined,
+        List<String> presummed,
         List<String> summed)
         implements Serializable {
-    static final String FATE = "__fate";
+    static final String DROPPED_BY = "__dropped_by";
     static final String REASON = "__reason";
     static final String WEIGHT = "__weight";
     static final String KEY = "__key";
@@ -55,8 +55,8 @@ record Decoding(
                 AvroDecoder.Namesakes.valueOf(options.get("value.namesakes")),
                 options.get("key.schema"),
                 registry,
-                names(options.get("combine.fields")),
-                names(options.get("combine.summed")));
+                names(options.get("presum.fields")),
+                names(options.get("presum.summed")));
     }
 
     private static List<String> names(String json) {
@@ -66,8 +66,8 @@ record Decoding(
     StructType columns() {
         try {
             StructType columns =
-                    RowShape.columns(value()).add(FATE, DataTypes.IntegerType).add(REASON, DataTypes.StringType);
-            columns = combined == null ? columns : columns.add(WEIGHT, DataTypes.LongType);
+                    RowShape.columns(value()).add(DROPPED_BY, DataTypes.IntegerType).add(REASON, DataTypes.StringType);
+            columns = presummed == null ? columns : columns.add(WEIGHT, DataTypes.LongType);
             return keySchema == null ? columns : columns.add(KEY, RowShape.columns(Schemas.parseList(keySchema)));
         } catch (BadRecord | AvroRuntimeException unusable) {
             throw new Failure("SchemaError", "cannot read topic \"" + topic + "\": " + unusable.getMessage() + ".");

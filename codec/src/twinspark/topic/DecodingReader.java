@@ -13,7 +13,7 @@ import org.apache.spark.unsafe.types.UTF8String;
 import twinspark.codec.BadRecord;
 import twinspark.codec.RowDecoder;
 
-/** Gives one row for every Kafka record. A record that cannot be decoded becomes a row with a fate and a reason. */
+/** Gives one row for every Kafka record. A record that cannot be decoded becomes a marked row, with a reason. */
 final class DecodingReader implements PartitionReader<InternalRow> {
     private static final String UNUSED = "__unused";
     private static final String KEY_SCHEMA_HEADER = "__key_schema_id";
@@ -24,15 +24,15 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         @Override
         public PartitionReader<InternalRow> createReader(InputPartition partition) {
             List<String> names = List.of(columns.fieldNames());
-            if (decoding.combined() == null) {
+            if (decoding.presummed() == null) {
                 return new DecodingReader(records.createReader(partition), decoding, names);
             }
             // A stream is not pruned, and any further column would keep its rows from being merged.
             List<String> kept = names.stream()
                     .map(name ->
-                            name.equals(Decoding.FATE) || decoding.combined().contains(name) ? name : UNUSED)
+                            name.equals(Decoding.DROPPED_BY) || decoding.presummed().contains(name) ? name : UNUSED)
                     .toList();
-            return new CombiningReader(
+            return new PresummingReader(
                     new DecodingReader(records.createReader(partition), decoding, kept), columns, decoding.summed());
         }
     }
@@ -43,7 +43,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private final RowDecoder keys;
     private final int width;
     // Each is -1 where the query does not use the column.
-    private final int fateSlot;
+    private final int droppedBySlot;
     private final int reasonSlot;
     private final int keySlot;
     private final int originSlot;
@@ -55,7 +55,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         values = decoding.valueDecoder(columns);
         keys = decoding.keyDecoder();
         width = columns.size();
-        fateSlot = columns.indexOf(Decoding.FATE);
+        droppedBySlot = columns.indexOf(Decoding.DROPPED_BY);
         reasonSlot = columns.indexOf(Decoding.REASON);
         keySlot = columns.indexOf(Decoding.KEY);
         originSlot = columns.indexOf(Decoding.ORIGIN);
@@ -102,9 +102,9 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         }
     }
 
-    private GenericInternalRow dropped(int fate) {
+    private GenericInternalRow dropped(int outcome) {
         GenericInternalRow row = new GenericInternalRow(width);
-        set(row, fateSlot, fate);
+        set(row, droppedBySlot, outcome);
         return row;
     }
 

@@ -1,0 +1,186 @@
+"""A Cassandra table. A row's rank is its write timestamp, so Cassandra itself picks the winner."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from cassandra import Unauthorized
+from cassandra.concurrent import execute_concurrent_with_args
+from cassandra.query import tuple_factory
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from twinspark.config.connections import CassandraConnection
+from twinspark.config.settings import Settings
+from twinspark.connectors.cassandra import client as cassandra
+from twinspark.connectors.cassandra import failures  # noqa: F401
+from twinspark.connectors.cassandra.client import Cassandra, TableSchema, quote
+from twinspark.connectors.cassandra.table import CassandraTable
+from twinspark.connectors.cassandra.types import SPARK_TYPES, as_held, cql_type
+from twinspark.connectors.fitting import SAMPLED_ROWS, FittingWriter
+from twinspark.errors import DataError, SchemaError
+from twinspark.model.sink import RANK, StoredRow
+from twinspark.spark.expressions import failure, text_of
+
+_WRITE_TIME = "twinspark_write_time"
+_MAX_KEY_BYTES = 65_535
+_KEYS_IN_A_QUERY = 20  # more would meet the guardrail of some hosted clusters
+
+
+class CassandraWriter(FittingWriter):
+    def __init__(self, table: CassandraTable, settings: Settings) -> None:
+        super().__init__(table, table.key, table.connection)
+        self._keyspace, self._table = table.name.split(".")
+        self._settings = settings
+        self._ddl: list[str] = []
+
+    def connect(self) -> None:
+        self._cassandra = Cassandra(self._settings.connection(CassandraConnection, self.connection))
+        with self._cassandra.session() as session:
+            self._existing = self._find_table(session)
+            if not cassandra.has_keyspace(session, self._keyspace):
+                self._ddl = [cassandra.keyspace_ddl(session, self._keyspace, self._cassandra.connection.replication)]
+            self._write_times = self._sample_write_times(session)
+            self._once_dropped = cassandra.dropped_columns(session, self._keyspace, self._table)
+        self.existing_key = tuple(self._existing.key) if self._existing else ()
+
+    def reject_reason(self, name: str, value: Column, kind: T.DataType, is_key: bool) -> Column | None:
+        if is_key and isinstance(kind, T.TimestampType | T.TimestampNTZType):
+            reason = text_of(f"key {name} is ", value, ", finer than Cassandra's milliseconds")
+            return F.when(F.unix_micros(value.cast("timestamp")) % 1000 != 0, reason)
+        if is_key and isinstance(kind, T.StringType | T.BinaryType):
+            size = F.octet_length(value)
+            reason = text_of(f"key {name} has ", size, f" bytes, and Cassandra's limit is {_MAX_KEY_BYTES:,}")
+            return F.when(size > _MAX_KEY_BYTES, reason)
+        return None
+
+    @property
+    def _quoted_name(self) -> str:
+        return f"{quote(self._keyspace)}.{quote(self._table)}"
+
+    def _find_table(self, session: Any) -> TableSchema | None:
+        # CQL folds a name without quotes to lower case, so that is where a user's own "Totals" usually is.
+        for keyspace, table in ((self._keyspace, self._table), (self._keyspace.lower(), self._table.lower())):
+            if schema := cassandra.describe_table(session, keyspace, table):
+                self._keyspace, self._table = keyspace, table
+                return schema
+        return None
+
+    def _sample_write_times(self, session: Any) -> list[int]:
+        types = self._existing.types if self._existing else {}
+        values = [
+            name
+            for name, kind in types.items()
+            if self._existing and name not in self._existing.key and kind in (*SPARK_TYPES, "decimal")
+        ]
+        if not values:
+            return []
+        times = ", ".join(f"WRITETIME({quote(name)}) AS t{index}" for index, name in enumerate(values))
+        try:
+            rows = session.execute(f"SELECT {times} FROM {self._quoted_name} LIMIT {SAMPLED_ROWS}")
+        except Unauthorized:  # a user who may write need not be allowed to read
+            return []
+        return [written for row in rows for written in row if written]
+
+    def check(self) -> list[str]:
+        output = self.output
+        for name in output.schema.names:
+            if '"' in name:  # the connector would put it into CQL unescaped
+                raise SchemaError(
+                    f"Spark cannot write the column {name} to Cassandra, because of its quote.\nRename it."
+                )
+        schema = self._existing or TableSchema(
+            {f.name: cql_type(f.dataType) for f in output.schema.fields}, list(output.key)
+        )
+        if self._existing is None:
+            definitions = ", ".join(f"{quote(name)} {kind}" for name, kind in schema.types.items())
+            key = ", ".join(map(quote, schema.key))
+            self._ddl.append(f"CREATE TABLE IF NOT EXISTS {self._quoted_name} ({definitions}, PRIMARY KEY ({key}))")
+        names = self.match_names(output.schema.names, schema.types, "Add it with ALTER TABLE, or rename or drop it.")
+        self.refuse_other_key([names[name] for name in output.key], [schema.key])
+        self._columns = [self._fit(f, schema.types[names[f.name]]).alias(names[f.name]) for f in output.schema.fields]
+        self._types = {name: schema.types[name] for name in names.values()}
+        self._names, self._primary_key = names, schema.key
+        if (output.is_provisional or output.has_windows) and (again := sorted(self._once_dropped & {*names.values()})):
+            raise SchemaError(
+                f'the column "{again[0]}" of {self.name} was once dropped. Cassandra hides whatever is written to it '
+                "with an earlier timestamp, even after TRUNCATE, and totals and a stream's rows are backdated.\n"
+                "Use a column of another name, or drop the table."
+            )
+        self.warn_of_masking_rows(self._write_times)
+        return self._ddl
+
+    def _fit(self, field: T.StructField, kind: str) -> Column:
+        wanted = SPARK_TYPES.get(kind)
+        if kind == "decimal":  # it holds any number
+            is_fraction = isinstance(field.dataType, T.FractionalType)
+            wanted = field.dataType if is_fraction else T.DecimalType(38, 0)
+        is_key = field.name in self.output.key
+        value = self.fitted(field, wanted, kind, is_key)
+        # For the rows that are no records any more, and so could not be rejected.
+        reason = self.reject_reason(field.name, value, wanted or field.dataType, is_key)
+        if reason is None:
+            return value
+        refusal = failure(DataError, F.concat(F.lit(f"cannot write to {self.name}: "), reason))
+        return F.when(reason.isNotNull(), refusal).otherwise(value)
+
+    def encode(self, frame: DataFrame) -> DataFrame:
+        return frame.select(*self._columns, F.col(RANK).alias(_WRITE_TIME))
+
+    def create(self) -> None:
+        if self._ddl:
+            with self._cassandra.session() as session:
+                for statement in self._ddl:
+                    cassandra.run_ddl(session, statement)
+
+    def identity(self) -> str | None:
+        query = "SELECT id FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"
+        with self._cassandra.session() as session:
+            return next((str(row.id) for row in session.execute(query, [self._keyspace, self._table])), None)
+
+    def write(self, frame: DataFrame) -> None:
+        options = self._cassandra.spark_options() | {"keyspace": self._keyspace, "table": self._table}
+        rows = self.encode(frame).write.format("org.apache.spark.sql.cassandra").mode("append")
+        rows.options(**options, writetime=_WRITE_TIME).save()
+
+    def as_stored(self, encoded: Sequence[dict[str, Any]]) -> list[StoredRow]:
+        return [self._row([row[name] for name in self._types], row[_WRITE_TIME]) for row in encoded]
+
+    def _row(self, values: Iterable[Any], rank: int | None) -> StoredRow:
+        held = dict(zip(self._names, map(as_held, values, self._types.values()), strict=True))
+        return StoredRow(tuple(held[name] for name in self.output.key), held, rank)
+
+    def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
+        times = [f"WRITETIME({quote(name)})" for name in self._types if name not in self._primary_key]
+        query = f"SELECT {', '.join([*map(quote, self._types), *times])} FROM {self._quoted_name}"
+        with self._cassandra.session() as session:
+            if self._find_table(session) is None:
+                return []
+            session.cluster.profile_manager.default.row_factory = tuple_factory
+            try:
+                found = list(session.execute(query) if among is None else self._look_up(session, query, among))
+            except Unauthorized:
+                return None
+        width = len(self._types)
+        return [self._row(row[:width], max(filter(None, row[width:]), default=None)) for row in found]
+
+    def _look_up(self, session: Any, query: str, rows: Sequence[StoredRow]) -> Iterator[tuple[Any, ...]]:
+        """Keys that differ only in their last part share a query."""
+        *leading, last = self._primary_key
+        groups = defaultdict(list)
+        for *prefix, rest in map(self._key_in_table_order, rows):
+            groups[tuple(prefix)].append(rest)
+        conditions = [*(f"{quote(name)} = ?" for name in leading), f"{quote(last)} IN ?"]
+        statement = session.prepare(f"{query} WHERE {' AND '.join(conditions)}")
+        parameters = [
+            (*prefix, rest[start : start + _KEYS_IN_A_QUERY])
+            for prefix, rest in groups.items()
+            for start in range(0, len(rest), _KEYS_IN_A_QUERY)
+        ]
+        for _, found in execute_concurrent_with_args(session, statement, parameters, concurrency=16):
+            yield from found
+
+    def _key_in_table_order(self, row: StoredRow) -> list[Any]:
+        key = {self._names[name]: part for name, part in zip(self.output.key, row.key, strict=True)}
+        return [key[name] for name in self._primary_key]

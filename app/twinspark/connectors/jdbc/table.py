@@ -1,0 +1,61 @@
+"""A table, as a job file describes it. Spark and the clients are imported only when it is opened."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+from twinspark.errors import PipelineError, UsageError
+from twinspark.model.sink import Writer
+from twinspark.model.source import Reader, Transform
+from twinspark.model.units import as_list
+
+if TYPE_CHECKING:
+    from twinspark.config.settings import Settings
+
+
+@dataclass(frozen=True)
+class JdbcTable:
+    """A database's table, as a source or a sink; or a query, as a source."""
+
+    name: str | None = None
+    _: KW_ONLY
+    connection: str | None = None
+    # As a source
+    query: str | None = None
+    steps: Sequence[Transform] = ()
+    partition_by: str | None = None
+    partitions: int | None = None
+    # As a sink
+    key: Sequence[str] = ()
+    batchsize: int = 1000
+
+    def __post_init__(self) -> None:
+        if bool(self.name) == bool(self.query):
+            raise UsageError("a JdbcTable takes either a table's name or query=, and not both.")
+        if self.batchsize < 1 or (self.partitions is not None and self.partitions < 1):
+            raise UsageError("batchsize and partitions must be at least 1.")
+        object.__setattr__(self, "key", tuple(as_list(self.key)))
+
+    def __str__(self) -> str:
+        return f"jdbc:{self.name or 'query'}"
+
+    def open_reader(self, settings: "Settings") -> Reader:
+        from twinspark.connectors.jdbc.reader import TableReader
+        from twinspark.connectors.postgres.reader import PostgresReader
+
+        return (PostgresReader if self._is_postgres(settings) else TableReader)(self, settings)
+
+    def open_writer(self, settings: "Settings") -> Writer:
+        from twinspark.connectors.jdbc.writer import AppendWriter
+        from twinspark.connectors.postgres.writer import PostgresWriter
+
+        if self.name is None:
+            raise PipelineError("a JdbcTable with query= cannot be a sink. Give a table's name.")
+        return (PostgresWriter if self._is_postgres(settings) else AppendWriter)(self, settings)
+
+    def _is_postgres(self, settings: "Settings") -> bool:
+        """Also true with no connection, which `verify` does not need and any other run goes on to ask for."""
+        from twinspark.config.connections import JdbcConnection
+
+        has_connection = settings.has(JdbcConnection, self.connection)
+        return not has_connection or settings.connection(JdbcConnection, self.connection).is_postgres

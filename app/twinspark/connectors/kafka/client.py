@@ -1,0 +1,240 @@
+"""Kafka's topics and offsets, and the client properties for Python and for Spark."""
+
+import itertools
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+
+from twinspark.config.connections import TIMEOUT_SECONDS, KafkaConnection, as_text
+from twinspark.errors import NotFoundError, ServerError, SettingsError, did_you_mean
+from twinspark.model.coverage import Offsets
+
+MAX_RECORD_BYTES = 64 * 1024 * 1024
+_SAMPLED_VALUES = 100
+
+# librdkafka would otherwise write to the terminal by itself.
+_client_log = logging.getLogger("librdkafka")
+_client_log.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class TopicOffsets:
+    """Per partition, the first offset that is still kept, and the end of what is committed."""
+
+    first: Offsets
+    end: Offsets
+
+
+class Kafka:
+    def __init__(self, connection: KafkaConnection) -> None:
+        self.connection = connection
+        self._errors: list[KafkaError] = []
+
+    def client_config(self) -> dict[str, Any]:
+        """For any of confluent-kafka's clients."""
+        connection = self.connection
+        config: dict[str, Any] = {"bootstrap.servers": connection.address, "security.protocol": self._protocol()}
+        config |= {"allow.auto.create.topics": False, "logger": _client_log, "error_cb": self._errors.append}
+        if connection.user:
+            config |= {"sasl.mechanism": connection.sasl_mechanism, "sasl.username": connection.user}
+            config["sasl.password"] = connection.plain_password
+        if connection.ca_file:
+            config["ssl.ca.location"] = str(connection.ca_file)
+        return config | connection.properties
+
+    def spark_options(self) -> dict[str, str]:
+        connection = self.connection
+        config = {"bootstrap.servers": connection.address, "security.protocol": self._protocol()}
+        if connection.user:
+            module = "plain.PlainLoginModule" if connection.sasl_mechanism == "PLAIN" else "scram.ScramLoginModule"
+            login = f"username={_jaas_quote(connection.user)} password={_jaas_quote(connection.plain_password)}"
+            config["sasl.mechanism"] = connection.sasl_mechanism
+            config["sasl.jaas.config"] = f"org.apache.kafka.common.security.{module} required {login};"
+        if connection.ca_file:
+            # By value, so that executors need no copy of the file.
+            config |= {"ssl.truststore.type": "PEM", "ssl.truststore.certificates": connection.ca_file.read_text()}
+        return {f"kafka.{name}": value for name, value in (config | as_text(connection.java_properties)).items()}
+
+    def _protocol(self) -> str:
+        transport = "SSL" if self.connection.tls or self.connection.ca_file else "PLAINTEXT"
+        return f"SASL_{transport}" if self.connection.user else transport
+
+    @cached_property
+    def _admin(self) -> AdminClient:
+        try:
+            return AdminClient(self.client_config())
+        except KafkaException as invalid:
+            raise SettingsError(f"the kafka connection is not valid: {invalid.args[0].str()}") from None
+
+    def _metadata(self) -> Any:
+        try:
+            return self._admin.list_topics(timeout=TIMEOUT_SECONDS)
+        except KafkaException as error:
+            self._admin.poll(0)
+            raise self.failure(error.args[0]) from error
+
+    def failure(self, error: KafkaError) -> ServerError:
+        """The error to raise. A request only times out, and the cause has come through the error callback."""
+        server = f"Kafka at {self.connection.shown}"
+        causes = {cause.code(): cause.str() for cause in self._errors}
+        if KafkaError._AUTHENTICATION in causes:
+            return ServerError(
+                f'{server} refused the password of user "{self.connection.user}" (authentication failed).\n'
+                "Check the user, password and sasl_mechanism of the kafka connection."
+            )
+        if KafkaError._SSL in causes:
+            return ServerError(f"TLS to {server} failed: {causes[KafkaError._SSL]}\nCheck the connection's ca_file.")
+        if error.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT):
+            detail = causes.get(KafkaError._TRANSPORT, error.str())
+            return ServerError(f"cannot reach {server}: {detail}\nCheck that it is up, and its address and security.")
+        return ServerError(f"{server} refused a request: {error.str()}")
+
+    def _wait(self, request: "Future[Any]") -> Any:
+        try:
+            return request.result()
+        except KafkaException as error:
+            raise self.failure(error.args[0]) from error
+
+    def topics(self) -> list[str]:
+        return sorted(name for name in self._metadata().topics if not name.startswith("_"))
+
+    def exists(self, topic: str) -> bool:
+        return topic in self._metadata().topics
+
+    def partitions(self, topic: str) -> list[int]:
+        # Asking for all topics can never make a broker create this one.
+        topics = self._metadata().topics
+        if topic not in topics:
+            raise NotFoundError(
+                f'Kafka at {self.connection.shown} has no topic "{topic}".{did_you_mean(topic, topics)}\n'
+                'To list its topics: twinspark sql "SHOW TABLES"'
+            )
+        return sorted(topics[topic].partitions)
+
+    def cluster_id(self) -> str:
+        return str(self._metadata().cluster_id)
+
+    def topic_id(self, topic: str) -> str:
+        """Differs when a topic is deleted and created again."""
+        request = self._admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)[topic]
+        return str(self._wait(request).topic_id)
+
+    def topic_setting(self, topic: str, name: str) -> str | None:
+        """A topic's setting, or None where this user may not read it."""
+        return self._setting(ConfigResource(ConfigResource.Type.TOPIC, topic), name)
+
+    def broker_setting(self, name: str) -> str | None:
+        return self._setting(ConfigResource(ConfigResource.Type.BROKER, str(min(self._metadata().brokers))), name)
+
+    def _setting(self, resource: ConfigResource, name: str) -> str | None:
+        try:
+            request = self._admin.describe_configs([resource], request_timeout=TIMEOUT_SECONDS)[resource]
+            return str(request.result()[name].value)
+        except (KafkaException, KeyError):
+            return None
+
+    def offsets(self, topic: str) -> TopicOffsets:
+        partitions = self.partitions(topic)
+        first = self._list_offsets(topic, partitions, OffsetSpec.earliest())
+        return TopicOffsets(first, self._list_offsets(topic, partitions, OffsetSpec.latest()))
+
+    def offsets_at(self, topic: str, moment: datetime, end: Offsets) -> Offsets:
+        """Per partition, the first offset with a timestamp from `moment` on, or `end` where there is none."""
+        spec = OffsetSpec.for_timestamp(max(0, int(moment.timestamp() * 1000)))
+        found = self._list_offsets(topic, list(end), spec)
+        return {
+            partition: offset if 0 <= offset < end[partition] else end[partition] for partition, offset in found.items()
+        }
+
+    def _list_offsets(self, topic: str, partitions: list[int], spec: Any) -> Offsets:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while True:
+            requests = self._admin.list_offsets(
+                {TopicPartition(topic, partition): spec for partition in partitions},
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=TIMEOUT_SECONDS,
+            )
+            # A new topic, or a broker that has just started, needs a moment to have leaders.
+            if not any(request.exception() for request in requests.values()) or time.monotonic() > deadline:
+                return dict(
+                    sorted((place.partition, self._wait(request).offset) for place, request in requests.items())
+                )
+            time.sleep(0.2)
+
+    def create_topic(self, topic: str, partitions: int | None = None, config: Mapping[str, str] | None = None) -> None:
+        """Creates a topic that is missing. One that exists needs no right to create."""
+        if self.exists(topic):
+            return
+        replication = self.connection.replication or min(3, len(self._metadata().brokers))
+        new = NewTopic(topic, partitions or self.connection.partitions, replication, config=dict(config or {}))
+        request = self._admin.create_topics([new], request_timeout=TIMEOUT_SECONDS * 2)[topic]
+        error = request.exception()
+        if isinstance(error, KafkaException) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            raise ServerError(f'Kafka did not create topic "{topic}": {error.args[0].str()}')
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while not self.exists(topic) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def first_record(self, topic: str) -> Message | None:
+        offsets = self.offsets(topic)
+        return next(self.consume(topic, offsets.first, offsets.end), None)
+
+    def first_records(self, topic: str) -> list[Message]:
+        """Enough of them to tell how its keys and values are written."""
+        offsets = self.offsets(topic)
+        records = (message for message in self.consume(topic, offsets.first, offsets.end) if message.value())
+        return list(itertools.islice(records, _SAMPLED_VALUES))
+
+    def encoding(self, topic: str) -> Literal["json", "registry"] | None:
+        return encoding_of(self.first_records(topic)) if self.exists(topic) else None
+
+    def consume(self, topic: str, start: Offsets, end: Offsets, only_first: bool = False) -> Iterator[Message]:
+        """The committed records from `start` up to `end`, with no consumer group's offsets touched."""
+        unread = {partition for partition in start if start[partition] < end[partition]}
+        if not unread:
+            return
+        config = {"group.id": "twinspark", "enable.auto.commit": False, "enable.partition.eof": True}
+        config |= {"isolation.level": "read_committed", "fetch.wait.max.ms": 10, "auto.offset.reset": "earliest"}
+        with closing(Consumer(config | self.client_config())) as consumer:
+            consumer.assign([TopicPartition(topic, partition, start[partition]) for partition in unread])
+            while unread:
+                message = consumer.poll(TIMEOUT_SECONDS)
+                error = KafkaError(KafkaError._TIMED_OUT) if message is None else message.error()
+                if message is None or (error and error.code() != KafkaError._PARTITION_EOF):
+                    raise self.failure(error or KafkaError(KafkaError._TIMED_OUT))
+                partition, offset = message.partition() or 0, message.offset() or 0
+                if not error and offset < end[partition] and partition in unread:
+                    yield message
+                if partition in unread and (error or only_first or offset >= end[partition] - 1):
+                    unread.remove(partition)
+                    consumer.pause([TopicPartition(topic, partition)])
+
+
+def encoding_of(records: Iterable[Message]) -> Literal["json", "registry"] | None:
+    """How most values are written: as plain JSON, or after a schema's id. None if neither."""
+    first_bytes = Counter((record.value() or b"").lstrip()[:1] for record in records)
+    json_count, framed_count = first_bytes[b"{"], first_bytes[b"\0"]
+    return "registry" if framed_count > json_count else "json" if json_count else None
+
+
+def _jaas_quote(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,1 @@
+"""How a topic's keys and values are encoded."""

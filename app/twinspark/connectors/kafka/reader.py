@@ -1,0 +1,227 @@
+"""A Kafka topic, as a batch between two sets of offsets or as a stream."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from twinspark.config.connections import KafkaConnection
+from twinspark.config.settings import Settings
+from twinspark.connectors.kafka import failures  # noqa: F401
+from twinspark.connectors.kafka.client import Kafka
+from twinspark.connectors.kafka.formats import evolution
+from twinspark.connectors.kafka.formats.detection import Inspector, ReadSchema
+from twinspark.connectors.kafka.topic import Topic
+from twinspark.errors import SchemaError, SetupError, UsageError
+from twinspark.model.counts import Outcome
+from twinspark.model.coverage import Coverage, Offsets
+from twinspark.model.source import LiveReader, Presum, ReadRequest
+from twinspark.model.units import parse_moment
+from twinspark.spark.causes import causes_of
+from twinspark.spark.hidden_columns import KEY, ORIGIN
+from twinspark.spark.launch import tuned_defaults
+
+_SOURCE = "twinspark.topic.TopicSource"
+_TUNING = "spark.twinspark."
+_RECORDS_WORTH_A_TASK = 250_000
+_READER_OPTIONS = {
+    "kafka.isolation.level": "read_committed",
+    "kafka.allow.auto.create.topics": "false",
+    "kafka.default.api.timeout.ms": "15000",
+    "kafka.request.timeout.ms": "15000",
+    "kafkaConsumer.pollTimeoutMs": "30000",
+    "fetchOffset.numRetries": "1",
+}
+
+
+class TopicReader(LiveReader):
+    """Opening it checks the servers and pins the offsets."""
+
+    def __init__(self, topic: Topic, settings: Settings) -> None:
+        # This sets `cut_at` before the offsets are taken, so whatever is stamped later has seen at least these records.
+        super().__init__(topic, topic.steps)
+        self.topic, self.label = topic, f'topic "{topic.name}"'
+        other_types = Outcome("event type", "filtered") if topic.record else Outcome("decode", "rejected")
+        self.outcomes = (Outcome("decode", "rejected"), Outcome("decode", "tombstones"), other_types)
+        self.since = parse_moment(topic.since) if topic.since else None
+        self.until = parse_moment(topic.until) if topic.until else None
+        if self.since and self.until and self.since >= self.until:
+            raise UsageError(f"since ({self.since.isoformat()}) is not before until ({self.until.isoformat()}).")
+        self.kafka = Kafka(settings.connection(KafkaConnection, topic.connection))
+        self.kafka.partitions(topic.name)
+        self.offsets = self.kafka.offsets(topic.name)
+        self.inspector = Inspector(topic, self.kafka, self.offsets, settings)
+        self.key_type: str | None = None  # set to have the key decoded
+        self._pinned: ReadSchema | None = None
+
+    @cached_property
+    def schema(self) -> ReadSchema:
+        return self.inspector.value_schema
+
+    @cached_property
+    def start(self) -> Offsets:
+        # The end is never narrowed by time: an older timestamp may follow a newer one.
+        return (
+            self.kafka.offsets_at(self.topic.name, self.since, self.offsets.end) if self.since else self.offsets.first
+        )
+
+    @property
+    def truncated(self) -> Offsets:
+        """The partitions in which wanted records may have been deleted, with their first offsets."""
+        return {
+            partition: first for partition, first in self.offsets.first.items() if 0 < first == self.start[partition]
+        }
+
+    def coverage(self) -> Coverage:
+        heads = self.kafka.consume(self.topic.name, self.truncated, self.offsets.end, only_first=True)
+        times = [datetime.fromtimestamp(head.timestamp()[1] / 1000, UTC) for head in heads]
+        since = max(filter(None, [self.since, *times]), default=None)
+        is_selection = bool(self.since or self.until)
+        return Coverage(self.cut_at, self.start, self.offsets.end, self.truncated, since, self.until, is_selection)
+
+    def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
+        end = request.end or self.offsets.end
+        start = {partition: (request.start or self.start).get(partition, 0) for partition in end}
+        options = {"startingOffsets": self._as_json(start), "endingOffsets": self._as_json(end)}
+        options["assign"] = json.dumps({self.topic.name: list(start)})
+        records = sum(end[partition] - start[partition] for partition in start)
+        tasks = min(int(str(spark.conf.get("spark.sql.shuffle.partitions"))), records // _RECORDS_WORTH_A_TASK)
+        if tasks > sum(end[partition] > start[partition] for partition in start):
+            options["minPartitions"] = str(tasks)
+        return self._records(spark, options | self._presumming(request.presum), is_stream=False)
+
+    def read_to_the_end(self, spark: SparkSession) -> DataFrame:
+        """A batch that reads to the end of the topic each time it is run."""
+        return self._records(spark, {"subscribe": self.topic.name}, is_stream=False)
+
+    def read_stream(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
+        start = request.start or self.start
+        options = {"subscribe": self.topic.name, "startingOffsets": self._as_json(start)}
+        options["failOnDataLoss"] = str(not request.skip_lost).lower()
+        # Otherwise no cap: under one watermark, a cap would make a partition that lags behind look late.
+        if request.micro_batches:
+            records = sum(end - start[partition] for partition, end in self.offsets.end.items())
+            options["maxOffsetsPerTrigger"] = str(max(1, math.ceil(records / request.micro_batches)))
+        # A stream's state for a count of merged rows would differ from that of the other pipelines.
+        presum = None if request.presum and request.presum.is_counted else request.presum
+        return self._records(spark, options | self._presumming(presum), is_stream=True)
+
+    def _presumming(self, presum: Presum | None) -> dict[str, str]:
+        """Has the decoder merge rows, where they are decimals that it adds up. They lose ORIGIN."""
+        types = self.schema.fields
+        if presum is None or self.since or self.until or not {*presum.fields} <= types.keys():
+            return {}
+        has_plain_names = len(set(map(str.lower, types))) == len(types) and ":" not in "".join(types)
+        if not has_plain_names or not all(_is_decimal(types[name]) for name in presum.summed):
+            return {}
+        return {"presum.fields": json.dumps(presum.fields), "presum.summed": json.dumps(presum.summed)}
+
+    def _as_json(self, offsets: Offsets) -> str:
+        return json.dumps({self.topic.name: offsets})
+
+    def _records(self, spark: SparkSession, options: Mapping[str, str], is_stream: bool) -> DataFrame:
+        reader = spark.readStream if is_stream else spark.read
+        try:
+            frame = reader.format(_SOURCE).options(**self._options(spark), **options).load()
+            frame = frame.select("*", frame.metadataColumn(ORIGIN))
+            _ = frame.schema
+        except (PySparkException, Py4JJavaError) as error:
+            if all(cause.condition != "DATA_SOURCE_NOT_FOUND" for cause in causes_of(error)):
+                raise
+            raise SetupError(
+                "this SparkSession lacks twinspark's jars.\n"
+                "Start it with twinspark.get_spark(), or with the arguments that `twinspark submit-args` prints."
+            ) from error
+        if self.since:
+            frame = frame.where(F.col(ORIGIN)["timestamp"] >= F.lit(self.since))
+        if self.until:
+            frame = frame.where(F.col(ORIGIN)["timestamp"] < F.lit(self.until))
+        return frame
+
+    def _options(self, spark: SparkSession) -> dict[str, str]:
+        conf = tuned_defaults() | spark.conf.getAll
+        tuning = {
+            name.removeprefix(_TUNING): value for name, value in conf.items() if name.startswith(f"{_TUNING}kafka.")
+        }
+        options = _READER_OPTIONS | tuning | self.kafka.spark_options() | self.schema.spark_options()
+        if self.schema.format == "avro" or self.key_type == "AVRO":
+            options |= self.inspector.registry.spark_options()
+        if self.key_type == "AVRO":
+            if not (schema := self.inspector.key_schema()):
+                raise SchemaError(f'topic "{self.topic.name}" has no Avro subject "{self.topic.name}-key".')
+            options["key.schema"] = json.dumps(schema.texts)
+        return options | {"topic.name": self.topic.name}
+
+    def place_columns(self, frame: DataFrame) -> dict[str, Column]:
+        origin = F.col(ORIGIN)
+        if KEY in frame.columns:
+            is_lone_value = frame.select(f"{KEY}.*").columns == ["value"]
+            key = F.col(KEY)["value"] if is_lone_value else F.col(KEY)
+        else:
+            key = as_plain_type(origin["key"], self.key_type or "STRING")
+        return {"_key": key, "_partition": origin["partition"], "_offset": origin["offset"], "_ts": origin["timestamp"]}
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "given schema": self.inspector.value_schema.schema if self.topic.schema else None,
+            "topic": self.topic.name,
+            "Kafka cluster": self.kafka.cluster_id(),
+            "topic id": self.kafka.topic_id(self.topic.name),
+        }
+
+    def choices(self) -> list[Any]:
+        return [self.topic.since, self.topic.until, self.topic.record, self.topic.format]
+
+    def starting_offsets(self, start: str | None) -> Offsets:
+        if start in (None, "earliest"):
+            return self.start
+        if start == "latest":
+            return self.offsets.end
+        return self.kafka.offsets_at(self.topic.name, parse_moment(str(start)), self.offsets.end)
+
+    def offsets_in(self, position: Any) -> Offsets:
+        return {int(partition): offset for partition, offset in position[self.topic.name].items()}
+
+    def first_offsets(self) -> Offsets:
+        return self.kafka.offsets(self.topic.name).first
+
+    def latest_offsets(self) -> Offsets:
+        return self.kafka.offsets(self.topic.name).end
+
+    def schema_version(self) -> dict[str, Any]:
+        return asdict(self.inspector.value_schema)
+
+    def pin_schema(self, version: dict[str, Any]) -> None:
+        self.schema = self._pinned = pinned = ReadSchema(**version)
+        latest = self.inspector.value_schema
+        if not self.topic.schema and evolution.has_enum_default([*pinned.schema, *latest.schema]):
+            versions = [each.texts for each in self.inspector.registry.versions(f"{self.topic.name}-value")]
+            self.schema = replace(pinned, schema=evolution.reading_symbols_as(pinned.schema, latest.schema, versions))
+
+    def reading_changes(self) -> list[str]:
+        if self._pinned is None or self._pinned.format != "avro" or self.topic.schema:
+            return []
+        latest = self.inspector.latest_registered()
+        return evolution.reading_changes(self._pinned.schema, latest.texts) if latest else []
+
+
+def as_plain_type(raw: Column, kind: str) -> Column:
+    """Bytes as one of Kafka's own serializers wrote them."""
+    if kind in ("INT", "LONG"):
+        bits = 32 if kind == "INT" else 64
+        unsigned = F.conv(F.hex(F.when(F.length(raw) == bits // 8, raw)), 16, -10).cast("long")
+        return F.shiftright(F.shiftleft(unsigned, 64 - bits), 64 - bits).cast(kind)
+    return raw if kind == "BYTES" else F.make_valid_utf8(raw.cast("string"))
+
+
+def _is_decimal(avro_type: object) -> bool:
+    members = [each for each in avro_type if each != "null"] if isinstance(avro_type, list) else [avro_type]
+    return len(members) == 1 and isinstance(members[0], dict) and members[0].get("logicalType") == "decimal"

@@ -1,0 +1,65 @@
+"""A topic, as a job file describes it. Spark and the clients are imported only when it is opened."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from twinspark.errors import UsageError
+from twinspark.model.sink import Writer
+from twinspark.model.source import LiveReader, Reader, Transform
+from twinspark.model.units import as_list
+
+if TYPE_CHECKING:
+    from twinspark.config.settings import Settings
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A Kafka topic, as a source or a sink."""
+
+    name: str
+    _: KW_ONLY
+    connection: str | None = None
+    # As a source
+    steps: Sequence[Transform] = ()
+    since: datetime | str | None = None
+    until: datetime | str | None = None
+    format: Literal["avro", "json"] | None = None
+    schema: str | None = None  # the path of an .avsc file to read with, instead of the registered or inferred one
+    # As a source, the event type to read among several; as a sink, the name of a new schema's record
+    record: str | None = None
+    # As a sink
+    key: Sequence[str] = ()
+    partitions: int | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", self.name):
+            raise UsageError(f'"{self.name}" is not a topic name. Kafka allows letters, digits, ".", "_" and "-".')
+        if self.format not in (None, "avro", "json"):
+            raise UsageError(f'a topic\'s format is "avro" or "json", not "{self.format}".')
+        object.__setattr__(self, "key", tuple(as_list(self.key)))
+
+    def __str__(self) -> str:
+        return f"kafka:{self.name}"
+
+    @property
+    def selection(self) -> tuple[Any, ...]:
+        """Which of the topic's records it reads."""
+        return self.since, self.until, self.record
+
+    def open_reader(self, settings: "Settings") -> Reader:
+        return self.open_live_reader(settings)
+
+    def open_live_reader(self, settings: "Settings") -> LiveReader:
+        from twinspark.connectors.kafka.reader import TopicReader
+
+        reader = TopicReader(self, settings)
+        _ = reader.schema  # so that a registry that is down is named before Spark starts
+        return reader
+
+    def open_writer(self, settings: "Settings") -> Writer:
+        from twinspark.connectors.kafka.writer import TopicWriter
+
+        return TopicWriter(self, settings)

@@ -1,0 +1,1 @@
+"""PostgreSQL, where it differs from other JDBC databases."""

@@ -1,0 +1,35 @@
+"""Sources and sinks as the command line spells them: kafka:TOPIC, jdbc:TABLE, cassandra:KEYSPACE.TABLE."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from twinspark.connectors.cassandra.table import CassandraTable
+from twinspark.connectors.jdbc.table import JdbcTable
+from twinspark.connectors.kafka.topic import Topic
+from twinspark.errors import UsageError, did_you_mean
+from twinspark.model.sink import Sink
+from twinspark.model.source import Source
+
+_KINDS: dict[str, Callable[[str], Sink]] = {"kafka": Topic, "jdbc": JdbcTable, "cassandra": CassandraTable}
+
+
+def parse_sink(text: str | Sink) -> Sink:
+    if not isinstance(text, str):
+        return text
+    kind, name = text.split(":", 1) if ":" in text else ("kafka", text)
+    if kind not in _KINDS or not name:
+        hint = "" if kind in _KINDS else did_you_mean(kind, _KINDS)
+        raise UsageError(f'cannot read "{text}".{hint}\nWrite kafka:TOPIC, jdbc:TABLE or cassandra:KEYSPACE.TABLE.')
+    return _KINDS[kind](name)
+
+
+def parse_source(text: str | Source, **topic_options: Any) -> Source:
+    """`topic_options` are those of a Topic. Those that are None are left as they are."""
+    source = parse_sink(text) if isinstance(text, str) else text
+    if not isinstance(source, Source):
+        raise UsageError(f"{source} is a sink only. A source is kafka:TOPIC or jdbc:TABLE.")
+    given = {name: value for name, value in topic_options.items() if value is not None}
+    if given and not isinstance(source, Topic):
+        raise UsageError(f"only a topic takes {' and '.join(given)}. To choose a table's rows, use where.")
+    return replace(source, **given) if isinstance(source, Topic) else source

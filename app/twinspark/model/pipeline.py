@@ -1,0 +1,73 @@
+"""What a pipeline is: sources, steps and sinks. These only describe, and the runners do the I/O."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+
+from twinspark.errors import PipelineError
+from twinspark.model.sink import Sink
+from twinspark.model.source import LiveSource, Source, Transform
+from twinspark.model.units import RejectLimit, parse_duration
+
+
+@dataclass(frozen=True)
+class Rejects:
+    """Where a pipeline keeps the records that it rejects."""
+
+    topic: str | None = None  # by default <pipeline name>.rejects
+    keep_bytes: bool = True
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Steps that run as a batch over `history` and as a stream over `live`, into the same sinks."""
+
+    name: str
+    _: KW_ONLY
+    history: Source | None = None
+    live: LiveSource | None = None
+    steps: Sequence[Transform] = ()
+    sinks: Sequence[Sink] = ()
+    lateness: str = "1 day"
+    max_rejects: int | str | None = None
+    rejects: Rejects = Rejects()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,199}", self.name, re.ASCII):
+            raise PipelineError(f'"{self.name}" cannot name a pipeline. Use letters, digits, ".", "_" and "-".')
+        if self.history is None and self.live is None:
+            raise PipelineError(f'pipeline "{self.name}" has no source. Give it history=, live=, or both.')
+        if not isinstance(self.live, LiveSource | None) or not isinstance(self.history, Source | None):
+            raise PipelineError(
+                "live= takes a Topic or another LiveSource, and history= also a JdbcTable or any Source."
+            )
+        if not isinstance(self.steps, Sequence) or not all(map(callable, self.steps)):
+            raise PipelineError("steps= takes a list of steps, or of functions from DataFrame to DataFrame.")
+        if not isinstance(self.sinks, Sequence) or not all(isinstance(sink, Sink) for sink in self.sinks):
+            raise PipelineError("sinks= takes a list of Topic, CassandraTable, JdbcTable or any other Sink.")
+        for sink in self.sinks:
+            if any(is_same_place(sink, source) for source in (self.history, self.live)):
+                raise PipelineError(f"{sink} is both a source and a sink, so the pipeline would read its own results.")
+        parse_duration(self.lateness)
+        RejectLimit.parse(self.max_rejects)
+
+    @property
+    def batch_source(self) -> Source:
+        source = self.history or self.live
+        assert source is not None
+        return source
+
+    @property
+    def named_rejects(self) -> Rejects:
+        return replace(self.rejects, topic=self.rejects.topic or f"{self.name}.rejects")
+
+
+def is_same_place(one: object, other: object) -> bool:
+    """A source or sink may have a `connection`, which tells apart those of one name."""
+    places = [(type(each), str(each), getattr(each, "connection", None)) for each in (one, other)]
+    return one is not None and places[0] == places[1]
+
+
+def has_same_records(one: Source, other: Source) -> bool:
+    """A source that reads only some of its place's records says which, in `selection`."""
+    return is_same_place(one, other) and getattr(one, "selection", None) == getattr(other, "selection", None)

@@ -1,0 +1,49 @@
+"""Who wins a row: the write with the higher rank.
+
+Format 1. A rank is the millisecond at which the input was cut, in microseconds, moved 20 years into the past for each
+step that its standing is below final, plus a signature in the last three digits. Ranks are stored in users' tables, so
+none of these numbers may ever change.
+"""
+
+from datetime import datetime
+
+from twinspark.model.sink import StoredRow
+from twinspark.model.standing import Standing
+
+_TWENTY_YEARS = 20 * 365 * 86_400 * 10**6
+# Tells our Cassandra timestamps from other writers', and keeps a batch and a stream from ever tying.
+_BATCH_SIGNATURE, _STREAM_SIGNATURE = 761, 762
+STREAM_RANK_OFFSET = _STREAM_SIGNATURE - Standing.OPEN * _TWENTY_YEARS  # added to a micro-batch's time
+
+
+def batch_rank(cut_at: datetime, standing: Standing) -> int:
+    return int(cut_at.timestamp() * 1000) * 1000 + _BATCH_SIGNATURE - standing * _TWENTY_YEARS
+
+
+def is_ours(rank: int) -> bool:
+    return rank % 1000 in (_BATCH_SIGNATURE, _STREAM_SIGNATURE)
+
+
+def standing_of(rank: int, now: datetime) -> Standing:
+    """Right for any rank that was made within ten years of `now`."""
+    steps_down = round((batch_rank(now, Standing.FINAL) - rank) / _TWENTY_YEARS)
+    return Standing(min(max(steps_down, Standing.FINAL), Standing.PARTIAL))
+
+
+def lowest_rank(standing: Standing, now: datetime) -> int:
+    """Every rank of that standing, or of a stronger one, is at least this."""
+    return batch_rank(now, standing) - _TWENTY_YEARS // 2
+
+
+def why_not_applied(rank: int, row: StoredRow | None, now: datetime) -> str:
+    """Why a sink shows `row`, or no row at all, after a write with `rank`."""
+    if row is None:
+        return "the row was deleted, and the deletion outranks this write"
+    if (stored := row.rank) is None or not is_ours(stored) or stored <= rank:
+        return "something else wrote the row, and its write stands"
+    ours, theirs = standing_of(rank, now), standing_of(stored, now)
+    if ours == theirs:
+        return f"a {'batch' if stored % 1000 == _BATCH_SIGNATURE else 'stream'} that read its input later wrote the row"
+    if ours == Standing.PARTIAL:
+        return "this run may hold only a part of the row's window, and the table's row is from a run that held more"
+    return "the table holds a batch's final row, which only another final row replaces"

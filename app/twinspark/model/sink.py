@@ -1,0 +1,99 @@
+"""What a sink is. To add one, describe it with `Sink`, and subclass `Writer`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+    from pyspark.sql.types import DataType, StructType
+
+    from twinspark.config.settings import Settings
+
+RANK = "__rank"  # the column that says who wins a row
+
+
+@runtime_checkable
+class Sink(Protocol):
+    """Describes where results go, and does no I/O. Its `str` names it in messages."""
+
+    def open_writer(self, settings: "Settings") -> "Writer": ...
+
+
+@dataclass(frozen=True)
+class Output:
+    """The rows that a sink will be given."""
+
+    schema: "StructType"
+    key: tuple[str, ...]
+    is_provisional: bool = False  # all are ranked below whatever else has been written
+    is_growing_total: bool = False
+    evolve_schema: bool = False
+    has_windows: bool = False  # so some may be provisional
+
+
+@dataclass(frozen=True)
+class StoredRow:
+    """A row as a sink holds it, in Python's own types."""
+
+    key: tuple[Any, ...]  # in the order of the output's key
+    values: dict[str, Any]  # the key's too
+    rank: int | None  # None where twinspark did not write it
+
+
+class Writer(ABC):
+    """An opened sink. A run calls `connect`, `check`, `validate` and `create`, and then `write`.
+
+    `verify` calls none of them, so making a writer must not need its server.
+    """
+
+    # An "upserts" sink keeps the row of the highest rank for each key, and so needs a key. A "log" keeps every row, for
+    # its readers to choose among. A write to either is safe to repeat. One that "appends" is not, so no stream uses it.
+    mode: Literal["upserts", "log", "appends"] = "upserts"
+    existing_key: tuple[str, ...] = ()  # that of a table which is there already
+    output: Output  # set before `check`
+
+    def __init__(self, sink: Sink, key: Sequence[str] = (), connection: str | None = None) -> None:
+        self.name = str(sink)
+        self.key = tuple(key)
+        self.connection = connection
+
+    def connect(self) -> None:  # noqa: B027
+        """Looks at the server, before Spark starts, and changes nothing there."""
+
+    def reject_reason(self, name: str, value: "Column", kind: "DataType", is_key: bool) -> "Column | None":
+        """Text that says why the sink cannot hold a record's value, or null. Such a record is rejected."""
+        return None
+
+    def check(self) -> list[str]:
+        """Refuses an `output` that does not fit, and returns what `create` would create."""
+        return []
+
+    def encode(self, frame: "DataFrame") -> "DataFrame":
+        """The rows as the server takes them. Evaluating it fails on a value that does not fit."""
+        return frame
+
+    def validate(self, frame: "DataFrame") -> None:
+        """Fails on whatever `write` would fail on, and writes nothing."""
+        self.encode(frame).write.format("noop").mode("append").save()
+
+    def create(self) -> None:  # noqa: B027
+        """Creates what is missing."""
+
+    @abstractmethod
+    def write(self, frame: "DataFrame") -> None:
+        """`frame` has the output's columns, and then RANK. A row must lose to a stored row of a higher rank."""
+
+    def as_stored(self, encoded: Sequence[dict[str, Any]]) -> list[StoredRow]:
+        """These rows of `encode`, as `stored_rows` would give them once they are written."""
+        rows = [(row, row.pop(RANK)) for row in map(dict, encoded)]
+        return [StoredRow(tuple(row[name] for name in self.output.key), row, rank) for row, rank in rows]
+
+    def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
+        """What the sink serves, or None if it cannot be read. It may leave out the keys that are not `among` these."""
+        return None
+
+    def identity(self) -> str | None:
+        """Differs on another server, and once the table or topic has been created anew."""
+        return None

@@ -1,0 +1,132 @@
+"""What a source is. To add one, describe it with `Source` or `LiveSource`, and subclass `Reader` or `LiveReader`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from twinspark.errors import UsageError
+from twinspark.model.counts import Outcome
+from twinspark.model.coverage import Coverage, Offsets
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame, SparkSession
+    from pyspark.sql.types import DataType
+
+    from twinspark.config.settings import Settings
+
+Transform = Callable[["DataFrame"], "DataFrame"]
+
+
+@runtime_checkable
+class Source(Protocol):
+    """Describes where history is, and does no I/O. Its `str` names it in messages."""
+
+    def open_reader(self, settings: "Settings") -> "Reader": ...
+
+
+@runtime_checkable
+class LiveSource(Source, Protocol):
+    """A source that a stream can follow."""
+
+    def open_live_reader(self, settings: "Settings") -> "LiveReader": ...
+
+
+@dataclass(frozen=True)
+class Presum:
+    """The steps use only `fields`, and only add up those in `summed`. So rows that differ in no other may be merged."""
+
+    fields: list[str]
+    summed: list[str]
+    is_counted: bool  # the aggregate also has a count
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    """How a run wants to read. A reader whose coverage has no offsets may ignore all of it."""
+
+    start: Offsets | None = None  # by default, those of the coverage
+    end: Offsets | None = None
+    presum: Presum | None = None
+    skip_lost: bool = False  # a stream goes on past records that were deleted before it read them
+    micro_batches: int | None = None  # a stream cuts what is there into about so many
+
+
+@dataclass(frozen=True)
+class TotalsRequest:
+    """An all-time aggregate that a source may compute by itself."""
+
+    by: list[str]
+    measures: list[tuple[str, str | None]]  # sum, min, max or count, and its column
+    types: "dict[str, DataType]"  # of those columns
+
+
+class Reader(ABC):
+    """An opened source. It is made before Spark starts, so that a server that is down is named at once."""
+
+    # A frame may have the hidden columns DROPPED_BY, REASON and ORIGIN. DROPPED_BY is then an index into this.
+    outcomes: tuple[Outcome, ...] = ()
+
+    def __init__(self, source: Source, steps: Sequence[Transform] = ()) -> None:
+        self.source = source
+        self.steps = steps  # they run before the pipeline's
+        self.label = str(source)  # as it reads in a sentence
+        self.cut_at = datetime.now(UTC)
+
+    @abstractmethod
+    def read(self, spark: "SparkSession", request: ReadRequest) -> "DataFrame":
+        """A row for each record."""
+
+    def coverage(self) -> Coverage:
+        return Coverage(self.cut_at)
+
+    def place_columns(self, frame: "DataFrame") -> "dict[str, Column]":
+        """`_partition`, `_offset` and whatever else an archive keeps beside a record, if records have a place."""
+        return {}
+
+    def read_totals(self, spark: "SparkSession", request: TotalsRequest) -> "DataFrame | None":
+        """The groups, their measures and their number of records, in that order. None to have Spark add the rows up."""
+        return None
+
+
+class LiveReader(Reader):
+    @abstractmethod
+    def read_stream(self, spark: "SparkSession", request: ReadRequest) -> "DataFrame":
+        """The same columns as `read` gives."""
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for a checkpoint to be resumed, by the words that name it in a refusal."""
+        return {"source": str(self.source)}
+
+    def choices(self) -> list[Any]:
+        """Options that choose or decode records. They are part of the steps' fingerprint."""
+        return []
+
+    def starting_offsets(self, start: str | None) -> Offsets:
+        """Where a new stream begins: at "earliest", "latest" or a time."""
+        if start not in (None, "earliest"):
+            raise UsageError(f"a stream of {self.label} can only start at its beginning.")
+        return {}
+
+    def offsets_in(self, position: Any) -> Offsets:
+        """The offsets in the JSON with which Spark marks the end of a micro-batch."""
+        return {}
+
+    def latest_offsets(self) -> Offsets:
+        return {}
+
+    def first_offsets(self) -> Offsets:
+        """Those of the oldest records that the source still has."""
+        return {}
+
+    def schema_version(self) -> dict[str, Any]:
+        """As JSON, what a stream needs in order to go on reading with today's columns after a restart."""
+        return {}
+
+    def pin_schema(self, version: dict[str, Any]) -> None:
+        """Reads with the columns of an earlier `schema_version` from now on."""
+
+    def reading_changes(self) -> list[str]:
+        """The ways in which a batch would now read records otherwise than the pinned schema does."""
+        return []

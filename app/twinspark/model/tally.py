@@ -1,0 +1,78 @@
+"""Turns the readings of a plan's counters into what became of each record."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from twinspark.model.counts import Counts, Outcome
+from twinspark.model.effect import Effect
+from twinspark.model.text import plural
+
+Readings = Mapping[str, Mapping[str, Any]]  # by counter, then by measure
+
+
+@dataclass(frozen=True)
+class CounterPlace:
+    """A counter in a plan. It measures "rows", and each mark. Once rows are multiplied, it also measures "records"."""
+
+    name: str
+    marks: Mapping[str, Outcome] = field(default_factory=dict)  # by the measure that counts them
+    loss: Outcome | None = None  # explains the records that have gone, unmarked, since the counter before
+    counts_records: bool = True  # false once records have been combined
+    # For the counter that follows a user's step:
+    step: str = ""
+    may: Effect | None = None  # what it is declared or plainly meant to do
+    before: "CounterPlace | None" = None  # the counter of its input, if there is one
+
+
+def tally(places: Sequence[CounterPlace], readings: Readings) -> Counts:
+    dropped: Counter[Outcome] = Counter()
+    read = left = 0
+    for position, place in enumerate(place for place in places if place.counts_records):
+        reading = readings.get(place.name) or {}
+        arrived = reading.get("records", reading.get("rows", 0))
+        if position == 0:
+            read = arrived
+        losses = [(place.loss, left - arrived)] if place.loss else []
+        marked = [(outcome, reading.get(measure, 0)) for measure, outcome in place.marks.items()]
+        for outcome, count in losses + marked:
+            # Where rows cannot be traced to their records, they are counted instead, and there may be more of them.
+            dropped[outcome] += min(max(count, 0), read - dropped.total())
+        left = reading.get("records_left", arrived - sum(count for _, count in marked))
+    return Counts(read, +dropped)
+
+
+@dataclass(frozen=True)
+class Surprise:
+    """A step has done more to the rows than it may."""
+
+    step: str
+    message: str
+    breaks_declaration: bool
+
+
+def surprises(places: Sequence[CounterPlace], readings: Readings) -> list[Surprise]:
+    found = []
+    for place in places:
+        if not place.step or place.may == "multiplies" or place.name not in readings:
+            continue
+        reading = readings[place.name]
+        given = _rows_left(place.before, readings) if place.before else reading.get("input_rows", reading["rows"])
+        # Without row ids, only the balance shows.
+        survivors = reading.get("input_rows", min(given, reading["rows"]))
+        extra, lost = reading["rows"] - survivors, given - survivors
+        if extra > 0:
+            dropped = f", and dropped {lost:,}" if lost > 0 else ""
+            what = f"multiplied rows: it made {reading['rows']:,} out of {plural(survivors, 'row')}{dropped}"
+        elif lost > 0 and place.may == "keeps":
+            what = f"dropped {lost:,} of {plural(given, 'row')}"
+        else:
+            continue
+        found.append(Surprise(place.step, f"{place.step} {what}", place.may is not None))
+    return found
+
+
+def _rows_left(place: CounterPlace, readings: Readings) -> int:
+    reading = readings.get(place.name) or {}
+    return int(reading.get("rows_left", reading.get("rows", 0) - sum(reading.get(mark, 0) for mark in place.marks)))

@@ -1,0 +1,76 @@
+"""Names, durations, moments, time zones and limits, as users write them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo, available_timezones
+
+from twinspark.errors import UsageError, did_you_mean
+
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+Names = str | Sequence[str]
+
+
+def as_list(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def parse_duration(text: str) -> timedelta:
+    found = re.fullmatch(rf"\s*(\d{{1,6}})\s*({'|'.join(_SECONDS)})s?\s*", str(text).lower())
+    if not found:
+        raise UsageError(f'"{text}" is not a duration. Write it like "30 seconds", "5 minutes", "1 hour" or "2 days".')
+    return timedelta(seconds=int(found[1]) * _SECONDS[found[2]])
+
+
+def parse_window(text: str) -> timedelta | str:
+    """A window's length, or the calendar unit for one whose length varies."""
+    if calendar := re.fullmatch(r"\s*1\s*(month|quarter|year)\s*", text.lower()):
+        return calendar[1]
+    if not (length := parse_duration(text)):
+        raise UsageError(f'a window of "{text}" would hold nothing. Give it a length, such as "1 hour".')
+    return length
+
+
+def parse_moment(moment: datetime | str) -> datetime:
+    """An ISO 8601 time. One without an offset is in UTC."""
+    try:
+        parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    except ValueError:
+        raise UsageError(f'"{moment}" is not an ISO time. Write it like 2026-03-01 or 2026-03-01T09:30:00Z.') from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def check_time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        hint = did_you_mean(name, available_timezones())
+        raise UsageError(f'"{name}" is not a time zone.{hint} Use a name such as UTC or Europe/Rome.') from None
+    return name
+
+
+@dataclass(frozen=True)
+class RejectLimit:
+    """How many records a run may reject: a number, or a percentage of those read."""
+
+    amount: Decimal
+    is_percentage: bool
+
+    @classmethod
+    def parse(cls, limit: int | str | None) -> "RejectLimit | None":
+        if limit is None:
+            return None
+        text = str(limit).strip()
+        if not re.fullmatch(r"\d+|(100|\d{1,2}(\.\d+)?)%", text):
+            raise UsageError(
+                f'"{limit}" is not a limit on rejects. Write a number, such as 100, or a share, such as 0.5%.'
+            )
+        return cls(Decimal(text.removesuffix("%")), text.endswith("%"))
+
+    def allows(self, rejected: int, read: int) -> bool:
+        return rejected * 100 <= self.amount * read if self.is_percentage else rejected <= self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}%" if self.is_percentage else str(self.amount)

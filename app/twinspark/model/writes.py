@@ -1,0 +1,85 @@
+"""What a sink did with the rows that it was given."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from twinspark.model.rank import why_not_applied
+from twinspark.model.sink import StoredRow
+from twinspark.model.text import as_text, plural
+
+_KEYS_KEPT = 5
+_KEY_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class NotApplied:
+    reason: str
+    rows: int
+    keys: list[dict[str, Any]]  # the first few
+
+    def __str__(self) -> str:
+        keys = ", ".join(as_text(key)[:_KEY_CHARACTERS] for key in self.keys)
+        more = f" and {self.rows - len(self.keys):,} more" if self.rows > len(self.keys) else ""
+        return f"{plural(self.rows, 'row')}, because {self.reason}: {keys}{more}"
+
+
+@dataclass(frozen=True)
+class WriteReport:
+    sink: str
+    applied: int = 0  # rows that the sink now shows
+    unchecked: int = 0  # rows that were sent, and not read back
+    reasons: list[NotApplied] = field(default_factory=list)
+
+    @property
+    def not_applied(self) -> int:
+        return sum(each.rows for each in self.reasons)
+
+    def __add__(self, other: "WriteReport") -> "WriteReport":
+        reasons = _merged([*self.reasons, *other.reasons])
+        return WriteReport(self.sink, self.applied + other.applied, self.unchecked + other.unchecked, reasons)
+
+    @classmethod
+    def of(
+        cls, sink: str, key: Sequence[str], written: Sequence[StoredRow], stored: Iterable[StoredRow], now: datetime
+    ) -> "WriteReport":
+        """A row is applied if the sink shows its values, whoever wrote them."""
+        shown = {row.key: row for row in stored}
+        reasons = _merged(
+            NotApplied(why_not_applied(row.rank or 0, found, now), 1, [dict(zip(key, row.key, strict=True))])
+            for row in written
+            if (found := shown.get(row.key)) is None or not (found.rank == row.rank or has_same_values(row, found))
+        )
+        return cls(sink, len(written) - sum(each.rows for each in reasons), 0, reasons)
+
+    def as_dict(self) -> dict[str, Any]:
+        counts = {"applied": self.applied, "not_applied": self.not_applied, "unchecked": self.unchecked}
+        return {"sink": self.sink, **counts, "reasons": [vars(each) for each in self.reasons]}
+
+    def __str__(self) -> str:
+        others = {"not applied": self.not_applied, "sent but not read back": self.unchecked}
+        rest = "".join(f"; {count:,} {what}" for what, count in others.items() if count)
+        return f"Wrote {plural(self.applied, 'row')} to {self.sink}{rest}"
+
+
+def has_same_values(expected: StoredRow, stored: StoredRow) -> bool:
+    return all(_is_same(value, stored.values.get(name)) for name, value in expected.values.items())
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        # A mean of doubles depends, in its last digits, on the order of its terms.
+        return math.isclose(one, other, rel_tol=1e-12) or (math.isnan(one) and math.isnan(other))
+    return bool(one == other) or as_text(one) == as_text(other) == "NaN"
+
+
+def _merged(parts: Iterable[NotApplied]) -> list[NotApplied]:
+    rows: Counter[str] = Counter()
+    keys: dict[str, list[dict[str, Any]]] = {}
+    for part in parts:
+        rows[part.reason] += part.rows
+        keys[part.reason] = (keys.get(part.reason, []) + part.keys)[:_KEYS_KEPT]
+    return [NotApplied(reason, count, keys[reason]) for reason, count in rows.items()]

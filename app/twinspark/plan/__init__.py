@@ -1,0 +1,1 @@
+"""A pipeline and its opened source, compiled to one DataFrame."""

@@ -1,0 +1,169 @@
+"""The one function that turns a source's records and a list of steps into a DataFrame."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from twinspark.errors import BadRecordError, PipelineError
+from twinspark.model.coverage import Coverage
+from twinspark.model.effect import Grain
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.sink import Output, Writer
+from twinspark.model.source import Reader, Transform
+from twinspark.model.units import parse_duration
+from twinspark.spark.expressions import columns, failure, row_as_origin, text_of
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, WINDOW, visible
+from twinspark.steps.apply import apply_steps
+from twinspark.steps.counters import Counters
+from twinspark.steps.flow import Constraints, Flow
+from twinspark.steps.sink_checks import check_all_columns
+
+_WHOLE = "scope"  # the key of a total that has no grouping column
+_NO_CONSTRAINTS = Constraints()
+PLACE = ("_partition", "_offset")
+
+
+@dataclass
+class Plan:
+    frame: DataFrame  # with hidden columns
+    grain: Grain
+    counters: Counters
+    default_key: tuple[str, ...]
+    unique_by: tuple[str, ...] | None  # columns that are sure to tell all rows apart
+    find_window: Callable[[], Column] | None
+    not_understood: str  # the first step of which nothing is known
+    after_each_step: list[tuple[str, DataFrame]]
+
+    @property
+    def columns(self) -> list[str]:
+        return visible(self.frame)
+
+    @property
+    def rows(self) -> DataFrame:
+        return self.frame.select(*columns(self.columns))
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.grain.is_aggregate and self.grain.key is not None
+
+    def window(self) -> Column | None:
+        """The window on which each row's values depend."""
+        if WINDOW in self.frame.columns:
+            return F.col(WINDOW)
+        if self.find_window is None or self.grain.kind == "totals":
+            return None
+        try:
+            _ = self.frame.select(window := self.find_window()).schema
+        except AnalysisException:
+            raise PipelineError(
+                "a function after the window step drops its time columns, so a closed window cannot be told from an "
+                "open one.\nKeep those columns."
+            ) from None
+        return window
+
+    def output(self, evolve_schema: bool) -> Output:
+        is_total = self.grain.kind == "totals"
+        schema = StructType([self.frame.schema[name] for name in self.columns])
+        is_provisional, has_windows = is_total or self.frame.isStreaming, self.grain.kind in ("windows", "filled")
+        return Output(schema, self.default_key, is_provisional, is_total, evolve_schema, has_windows)
+
+
+def constraints_for(pipeline: Pipeline, writers: Sequence[Writer], coverage: Coverage) -> Constraints:
+    lateness = parse_duration(pipeline.lateness)
+    # So that the watermark never passes the present.
+    max_future = max(lateness, timedelta(minutes=1)) if pipeline.live else None
+    return Constraints(lateness, max_future, writers, lost_partitions=tuple(coverage.lost))
+
+
+def compile_plan(
+    reader: Reader,
+    records: DataFrame,
+    steps: Sequence[Transform] = (),
+    constraints: Constraints = _NO_CONSTRAINTS,
+    *,
+    is_strict: bool = False,
+    gathers_rejects: bool = False,
+) -> Plan:
+    """Runs the reader's own steps and then `steps` over `records`, which is a batch or a stream that the reader gave.
+
+    A strict plan counts nothing and keeps no rejects, so a bad record fails its query.
+    """
+    counters = Counters(gathers_rejects)
+    if is_strict:
+        flow = Flow(_failing_on_bad_records(reader, records), constraints, None)
+    else:
+        flow = Flow(
+            records if ORIGIN in records.columns else records.select("*", row_as_origin(records)), constraints, counters
+        )
+        for outcome in reader.outcomes:
+            counters.new_mark(outcome)
+    flow.owner = reader.label
+    after_each_step = [
+        (flow.step, flow.frame)
+        for chosen, label in ((reader.steps, "source step"), (steps, "step"))
+        for _ in apply_steps(flow, chosen, label)
+    ]
+    flow.step = "the sinks"
+    key = _choose_key(flow, reader)
+    flow.remove_dropped()
+    grain = flow.grain
+    is_unique = grain.is_key_unique and (
+        grain.key is not None if grain.is_aggregate else key and not flow.multiplied_in
+    )
+    return Plan(
+        flow.frame,
+        grain,
+        counters,
+        key,
+        key if is_unique else None,
+        flow.find_window,
+        flow.not_understood,
+        after_each_step,
+    )
+
+
+def _failing_on_bad_records(reader: Reader, records: DataFrame) -> DataFrame:
+    if not reader.outcomes:
+        return records
+    origin = F.col(ORIGIN)
+    place = F.when(
+        origin["offset"].isNotNull(), text_of(", partition ", origin["partition"], ", offset ", origin["offset"])
+    )
+    message = F.concat(F.lit(f"cannot read {reader.label}"), F.coalesce(place, F.lit("")), F.lit(": "), F.col(REASON))
+    # Spark moves no later condition before one with a random term. There, it could drop a bad record unseen.
+    refusal = failure(BadRecordError, message).cast("double") > F.rand(0)
+    rejecting = [mark for mark, outcome in enumerate(reader.outcomes) if outcome.count == "rejected"]
+    is_kept = F.when(F.col(DROPPED_BY).isin(*rejecting), refusal).otherwise(F.col(DROPPED_BY).isNull())
+    return records.where(is_kept).drop(DROPPED_BY, REASON)
+
+
+def _choose_key(flow: Flow, reader: Reader) -> tuple[str, ...]:
+    """The key of a sink that has none of its own. Adds its columns where the rows lack them."""
+    table_keys = [writer.key or writer.existing_key for writer in flow.constraints.writers if writer.mode == "upserts"]
+    if flow.grain.kind == "records":
+        # As in an archive, a table may have no other key than a record's place in its topic.
+        wants_place = flow.constraints.adds_place and any(set(key) <= set(PLACE) for key in table_keys)
+        is_by_place = wants_place and _add_place(flow, reader)
+        check_all_columns(flow)
+        return PLACE if is_by_place else ()
+    if flow.grain.key == () and table_keys:
+        flow.frame = flow.frame.select(F.lit("all").alias(_WHOLE), "*")
+        return (_WHOLE,)
+    return flow.grain.key or ()
+
+
+def _add_place(flow: Flow, reader: Reader) -> bool:
+    place = reader.place_columns(flow.frame)
+    lacking = {name: value for name, value in place.items() if name not in flow.columns}
+    if flow.origin_lost_in and lacking.keys() & set(PLACE):
+        raise PipelineError(
+            "a table with no key is keyed by each record's _partition and _offset, and rows have none after "
+            f"{flow.origin_lost_in}.\nGive the table key=[...]."
+        )
+    flow.frame = flow.frame.withColumns(lacking)
+    return bool(place)

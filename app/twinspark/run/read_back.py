@@ -1,0 +1,70 @@
+"""Finds out whether a sink shows the rows that were written to it. A table ignores an outranked write in silence."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from twinspark.errors import ServerError
+from twinspark.model.rank import lowest_rank
+from twinspark.model.sink import RANK, StoredRow, Writer
+from twinspark.model.standing import Standing
+from twinspark.model.writes import WriteReport
+from twinspark.spark.rows import iterate
+
+log = logging.getLogger(__name__)
+SAMPLED_ROWS = 1000
+_ROWS_IN_A_LOOKUP = 5000
+
+
+def report_on_batch(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport:
+    """Reads back every row that an earlier write could outrank, and a sample of the others."""
+    if writer.mode != "upserts" or row_count <= SAMPLED_ROWS:
+        return report_on_all(writer, ranked, row_count)
+    # No earlier write outranks a final row, unless its clock was ahead. Nor does any in a table that is new.
+    is_safe = F.col(RANK) >= (lowest_rank(Standing.FINAL, datetime.now(UTC)) if writer.existing_key else 0)
+    sample = _compare(writer, ranked.where(is_safe).limit(SAMPLED_ROWS), SAMPLED_ROWS)
+    if sample is None or sample.not_applied:
+        return report_on_all(writer, ranked, row_count)
+    doubtful = ranked.where(~is_safe)
+    doubtful_count = doubtful.count()
+    return report_on_all(writer, doubtful, doubtful_count) + WriteReport(writer.name, row_count - doubtful_count)
+
+
+def report_on_sample(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport:
+    if writer.mode != "upserts" or row_count <= SAMPLED_ROWS:
+        return report_on_all(writer, ranked, row_count)
+    report = report_on_all(writer, ranked.limit(SAMPLED_ROWS), SAMPLED_ROWS)
+    return replace(report, unchecked=report.unchecked + row_count - SAMPLED_ROWS)
+
+
+def report_on_all(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport:
+    if writer.mode != "upserts" or not row_count:
+        return WriteReport(writer.name, row_count)
+    return _compare(writer, ranked, row_count) or WriteReport(writer.name, unchecked=row_count)
+
+
+def as_stored(writer: Writer, ranked: DataFrame, row_count: int) -> Iterator[list[StoredRow]]:
+    """The rows as the sink would hold them, a part at a time."""
+    encoded = writer.encode(ranked)
+    names = encoded.columns
+    rows = (dict(zip(names, row, strict=True)) for row in iterate(encoded, row_count))
+    while part := list(itertools.islice(rows, _ROWS_IN_A_LOOKUP)):
+        yield writer.as_stored(part)
+
+
+def _compare(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport | None:
+    report = WriteReport(writer.name)
+    try:
+        for written in as_stored(writer, ranked, row_count):
+            if (stored := writer.stored_rows(among=written)) is None:
+                return None
+            report += WriteReport.of(writer.name, writer.output.key, written, stored, datetime.now(UTC))
+    except ServerError as outage:  # the write itself went well
+        log.warning("the rows of %s could not be read back: %s", writer.name, outage)
+        return None
+    return report

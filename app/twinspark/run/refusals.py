@@ -1,0 +1,83 @@
+"""Where a run's result would be wrong without showing it, the run is refused, or it warns."""
+
+import logging
+from collections.abc import Sequence
+
+from twinspark.errors import DataError, PartialDataError, PipelineError
+from twinspark.model.coverage import Offsets
+from twinspark.model.pipeline import Pipeline, has_same_records, is_same_place
+from twinspark.model.sink import Writer
+from twinspark.model.source import Reader
+from twinspark.model.tally import Surprise
+from twinspark.plan.compiler import Plan
+
+log = logging.getLogger(__name__)
+
+
+def check_beginning(plan: Plan, reader: Reader, missing: Offsets, may_write_partial: bool) -> None:
+    if plan.grain.kind != "records" or plan.not_understood:
+        report_missing_beginning(reader, missing, is_refused=plan.grain.kind == "totals" and not may_write_partial)
+
+
+def report_missing_beginning(reader: Reader, missing: Offsets, is_refused: bool) -> None:
+    """`missing` has the first offset that is read, for each partition whose earlier records are not."""
+    if not missing:
+        return
+    covered = ", ".join(f"partition {partition} from offset {offset}" for partition, offset in missing.items())
+    was_deleted = missing.keys() & reader.coverage().lost.keys()
+    cause = "has lost its beginning" if was_deleted else "is not read from its beginning"
+    message = f"{reader.label} {cause}, so the result covers only {covered}."
+    if is_refused:
+        raise PartialDataError(f"{message}\nNothing was written. To write a partial total anyway: --allow-partial")
+    log.warning(message)
+
+
+def refuse_split_total(pipeline: Pipeline, plan: Plan) -> None:
+    history, live = pipeline.history, pipeline.live
+    if plan.grain.kind != "totals" or history is None or live is None or has_same_records(history, live):
+        return
+    other = "another part of it (since, until or record differs)" if is_same_place(history, live) else live
+    advice = 'Give the aggregate a window, such as "1 day".'
+    if not plan.grain.is_key_unique:
+        advice = (
+            f"If {plan.grain.step} groups by a window, declare that in steps.sql or steps.custom: "
+            'by=["day", "currency"], window="1 day", time="paid_at"'
+        )
+    raise PipelineError(
+        f"an all-time total cannot take history from {history} and live data from {other}: "
+        f"each would overwrite the other with a part of the total.\n{advice}"
+    )
+
+
+def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
+    """Each micro-batch is checked by itself, so the key must also tell rows of different micro-batches apart."""
+    grain = plan.grain
+    if grain.is_aggregate and plan.unique_by is None and not grain.is_declared and writers:
+        log.warning(
+            "the grouping of %s is not known, or was changed after it. If the sinks' key does not tell its groups "
+            "apart, their totals overwrite each other. `twinspark verify` shows whether they do.",
+            grain.step,
+        )
+    for writer in writers:
+        key = set(writer.output.key)
+        lacking = set(plan.default_key) - key if plan.is_grouped else set()
+        if lacking and (key or writer.mode == "upserts"):
+            raise PipelineError(
+                f"the key of {writer.name} lacks {', '.join(sorted(lacking))}, "
+                "so different totals would overwrite each other."
+            )
+        if grain.key is not None and (moving := key & grain.changing):
+            raise PipelineError(
+                f"the key of {writer.name} has {', '.join(sorted(moving))}, "
+                "which changes as records arrive and would leave stale rows."
+            )
+
+
+def report_surprise(surprise: Surprise) -> None:
+    if surprise.breaks_declaration:
+        raise DataError(f"{surprise.message}, against its declared effect. Nothing was written.\nMend the step's data.")
+    log.warning(
+        "%s. A total after it counts some records more than once. Look for a repeated key in what it joins or, if "
+        'this is meant, declare it with effect="multiplies" in steps.custom or steps.sql.',
+        surprise.message,
+    )

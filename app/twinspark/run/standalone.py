@@ -1,0 +1,105 @@
+"""A source, a list of steps or a sink by itself, on a SparkSession that the user already has."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from twinspark.config.settings import Settings
+from twinspark.connectors.targets import parse_sink, parse_source
+from twinspark.errors import UsageError
+from twinspark.model.counts import Counts
+from twinspark.model.rank import batch_rank
+from twinspark.model.sink import RANK, Output, Sink
+from twinspark.model.source import LiveSource, Reader, ReadRequest, Source, Transform
+from twinspark.model.standing import Standing
+from twinspark.model.tally import surprises, tally
+from twinspark.plan.compiler import compile_plan
+from twinspark.run.refusals import report_surprise
+from twinspark.run.reject_policy import first_rejects
+from twinspark.run.result import Result
+from twinspark.run.sinks import Sinks
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.rows import collect
+from twinspark.spark.session import check_session, get_spark
+
+
+def read(
+    source: str | Source, *, spark: SparkSession | None = None, settings: Settings | None = None, stream: bool = False
+) -> DataFrame:
+    """A source's rows, after its own steps. A record that cannot be decoded fails the query."""
+    settings, source = settings or Settings(), parse_source(source)
+    if stream and not isinstance(source, LiveSource):
+        raise UsageError(f"{source} cannot be read as a stream. A topic can.")
+    live = source.open_live_reader(settings) if stream and isinstance(source, LiveSource) else None
+    reader = live or source.open_reader(settings)
+    spark = check_session(spark) if spark else get_spark(settings)
+    with translated_errors():
+        records = live.read_stream(spark, ReadRequest()) if live else reader.read(spark, ReadRequest())
+        return compile_plan(reader, records, is_strict=True).rows
+
+
+def write(
+    frame: DataFrame,
+    *sinks: str | Sink,
+    key: Sequence[str] = (),
+    settings: Settings | None = None,
+    dry_run: bool = False,
+    evolve_schema: bool = False,
+    provisional: bool = False,
+    cut_at: datetime | None = None,
+) -> Result:
+    """Writes a batch's rows to each sink, after checking all. `key` is for sinks that have none of their own.
+
+    The rows win over a stream's for good, unless they are `provisional`, as a total that is still growing is.
+    Among their own kind, rows win by `cut_at`: the moment before their input was read, by default now.
+    """
+    check_session(frame.sparkSession)
+    rank = batch_rank(cut_at or datetime.now(UTC), Standing.OPEN if provisional else Standing.FINAL)
+    opened = Sinks([parse_sink(sink) for sink in sinks], settings or Settings()).connect()
+    with translated_errors():
+        output = Output(frame.schema, tuple(key), provisional, provisional, evolve_schema)
+        result = Result(frame.columns, Counts(), planned=opened.check(output, is_grouped=bool(key)))
+        if dry_run:
+            return result
+        ranked = frame.withColumn(RANK, F.lit(rank)).persist()
+        try:
+            result.row_count, _ = opened.count_rows(ranked)
+            result.writes = opened.write_batch(ranked, result.row_count, unique_by=None)
+        finally:
+            ranked.unpersist()
+    result.counts, result.written = Counts(result.row_count), opened.names
+    return result
+
+
+class _GivenFrame(Reader):
+    """A frame that the user already has, as a source and as its own reader."""
+
+    def __init__(self, frame: DataFrame) -> None:
+        super().__init__(self)
+        self._frame = frame
+
+    def __str__(self) -> str:
+        return "the frame"
+
+    def open_reader(self, settings: Settings) -> Reader:
+        return self
+
+    def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
+        return self._frame
+
+
+def try_steps(steps: Sequence[Transform], frame: DataFrame) -> Result:
+    """Runs steps over a few rows, and gives the rows, the counts and the rejects. For tests: it needs no server."""
+    check_session(frame.sparkSession)
+    with translated_errors():
+        reader = _GivenFrame(frame)
+        plan = compile_plan(reader, frame, steps)
+        rows = collect(result := plan.rows)
+        readings = plan.counters.read_batch(result)
+        counts = tally(plan.counters.places, readings)
+        for surprise in surprises(plan.counters.places, readings):
+            report_surprise(surprise)
+        rejects = first_rejects(plan.counters.rejects, reader.label) if counts.rejected else []
+    return Result(result.columns, counts, len(rows), result, rows, rejects)

@@ -1,1 +1,0 @@
-"""Kafka topics and database tables: a description in, a DataFrame out."""

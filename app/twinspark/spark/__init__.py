@@ -1,0 +1,1 @@
+"""The session, its jars, errors from the JVM, and small expressions that all layers share."""

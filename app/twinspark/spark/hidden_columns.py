@@ -1,0 +1,28 @@
+"""Columns that travel beside the data, so that every record can be accounted for and ranked.
+
+The Java uses the same names.
+"""
+
+from pyspark.sql import DataFrame
+
+from twinspark.model.sink import RANK
+
+DROPPED_BY = "__dropped_by"  # null while a row is kept, else the index of its Outcome
+REASON = "__reason"  # why a row is rejected
+ORIGIN = "__origin"  # struct(partition, offset, timestamp, key, value) of the record that a row came from
+KEY = "__key"  # a record's decoded Avro key
+WEIGHT = "__weight"  # the number of records that the decoder has merged into a row
+RECORD_ID = "__record_id"  # the same in all rows that a step has made of one record
+ROW_ID = "__row_id"  # numbers the rows that go into such a step
+TIME = "__time"  # event time, which carries a stream's watermark
+WINDOW = "__window"  # struct(start, end) of the window on which a row's values depend
+GROUP = "__group"  # the rows that a stream writes again together
+HIDDEN = (DROPPED_BY, REASON, ORIGIN, KEY, WEIGHT, RECORD_ID, ROW_ID, TIME, WINDOW, GROUP, RANK)
+
+
+def visible(frame: DataFrame) -> list[str]:
+    return [name for name in frame.columns if name not in HIDDEN]
+
+
+def hidden(frame: DataFrame) -> list[str]:
+    return [name for name in frame.columns if name in HIDDEN]

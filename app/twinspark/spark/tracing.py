@@ -1,0 +1,49 @@
+"""Asks the JVM what a plan does to its input. See codec/src/twinspark/trace."""
+
+import json
+from collections.abc import Sequence
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, is_remote
+
+from twinspark.model.effect import Operator, Trace
+from twinspark.spark.causes import causes_of
+from twinspark.spark.expressions import columns, quoted, temporary_views
+from twinspark.spark.hidden_columns import visible
+from twinspark.spark.launch import JAR
+
+_INPUT = "twinspark_input"
+
+
+def as_input(frame: DataFrame) -> DataFrame:
+    """The visible columns, marked as the input that `trace` and `thread_through` look for."""
+    return frame.select(*columns(visible(frame))).alias(_INPUT)
+
+
+def trace(result: DataFrame) -> Trace:
+    with temporary_views([result]) as [view]:
+        facts = json.loads(_ask(result, view=view))
+    return Trace(**facts | {"operators": tuple(map(Operator, facts["operators"]))})
+
+
+def thread_through(result: DataFrame, hidden: Sequence[str], counter: str) -> DataFrame:
+    """`result`, with those of its input's hidden columns that can pass through its plan.
+
+    A counter of that name, unless it is empty, counts the rows before they are combined or else at the end.
+    """
+    with temporary_views([result]) as [view]:
+        _ask(result, view=view, rewritten=view, carry=json.dumps(list(hidden)), counter=counter)
+        return result.sparkSession.table(quoted(view))
+
+
+def _ask(frame: DataFrame, **options: str) -> str:
+    reader = frame.sparkSession.read.format("twinspark.trace.TraceSource").options(**options)
+    try:
+        return reader.load().columns[0]
+    except (PySparkException, Py4JJavaError) as error:
+        if is_remote() or all(cause.condition != "DATA_SOURCE_NOT_FOUND" for cause in causes_of(error)):
+            raise
+    # Steps alone need no connector, so they also run in a session that was started without any jar.
+    frame.sparkSession.sql(f"ADD JAR '{JAR.as_uri()}'")
+    return reader.load().columns[0]

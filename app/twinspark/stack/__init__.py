@@ -1,5 +1,0 @@
-"""Real Kafka, schema registry, Cassandra and PostgreSQL servers on loopback, with no Docker."""
-
-from twinspark.stack.control import SERVICES, down, status, up
-
-__all__ = ["SERVICES", "down", "status", "up"]

@@ -1,0 +1,73 @@
+"""Steps that choose, name and make columns."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pyspark.sql import functions as F
+
+from twinspark.spark.expressions import column, columns
+from twinspark.spark.hidden_columns import hidden
+from twinspark.steps.flow import Flow
+from twinspark.steps.step import Expression, step, traced
+from twinspark.steps.user_code import apply_function
+
+
+@step
+def select(flow: Flow, *names: str) -> None:
+    """Keeps these columns, in this order. A nested field `a.b` becomes the column `a_b`."""
+    fields = [flow.field(name) for name in names]
+    _project(flow, {field.name: field.path for field in fields})
+
+
+@step
+def drop(flow: Flow, *names: str, missing_ok: bool = False) -> None:
+    """Removes these columns. One that is not there is an error, unless `missing_ok`."""
+    present = {name.lower() for name in flow.columns}
+    dropped = {_top_level(flow, name) for name in names if not missing_ok or name.lower() in present}
+    _project(flow, {name: (name,) for name in flow.columns if name not in dropped})
+
+
+@step
+def rename(flow: Flow, names: Mapping[str, str]) -> None:
+    """Renames columns: `rename({"old": "new"})`."""
+    new_names = {_top_level(flow, old): new for old, new in names.items()}
+    renamed = [new_names.get(name, name) for name in flow.columns]
+    if len({name.lower() for name in renamed}) < len(renamed):
+        flow.fail(f"two columns would have one name: {', '.join(renamed)}")
+    _project(flow, {new: (old,) for new, old in zip(renamed, flow.columns, strict=True)})
+
+
+@step
+def derive(flow: Flow, name: str, expression: Expression) -> None:
+    """Adds or replaces a column: `derive("day", "to_date(measured_at)")`."""
+    derived = traced(flow, expression)
+    if derived.trace.effect == "multiplies":  # as explode does
+        apply_function(flow, lambda frame: frame.withColumn(name, derived.value))
+    else:
+        flow.assign(name, derived.value, derived.inputs)
+
+
+@step
+def join_columns(flow: Flow, *names: str, into: str, separator: str = " ") -> None:
+    """Joins columns as text. The result is null if any of them is."""
+    parts = [part for name in names for part in (F.lit(separator), flow.field(name).value.cast("string"))]
+    flow.assign(into, F.concat(*parts[1:]), [flow.field(name).path[0] for name in names])
+
+
+def _top_level(flow: Flow, name: str) -> str:
+    top, *inner = flow.field(name).path
+    if inner:
+        flow.fail(f'"{name}" is a nested field. Make it a column first, with select or derive.')
+    return top
+
+
+def _project(flow: Flow, paths: Mapping[str, tuple[str, ...]]) -> None:
+    """Makes each path a column, and follows the grouping and changing columns to their new names."""
+    flow.grain = flow.grain.renamed({name: path[0] for name, path in paths.items()})
+    if any(len(path) > 1 and name in (flow.grain.key or ()) for name, path in paths.items()):
+        flow.grain = replace(flow.grain, key=None)  # a part of a key is no key
+    kept = [
+        (column(path[0]) if len(path) == 1 else flow.field(".".join(path)).value).alias(name)
+        for name, path in paths.items()
+    ]
+    flow.frame = flow.frame.select(*kept, *columns(hidden(flow.frame)))

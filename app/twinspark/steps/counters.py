@@ -1,0 +1,147 @@
+"""The counters in a plan. `twinspark.model.tally` says what their readings mean."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from twinspark.model.counts import Outcome
+from twinspark.model.effect import Effect
+from twinspark.model.tally import CounterPlace, Readings
+from twinspark.spark.expressions import record_count, union
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, RECORD_ID
+from twinspark.spark.metrics import readings_of_batch
+
+_REJECT_COLUMNS = "partition int, offset long, key binary, value binary, step string, reason string"
+
+
+@dataclass
+class _Counted:
+    """The frame that leaves a counter."""
+
+    counter: str
+    frame: DataFrame
+    feeds_function: bool = False
+    is_read_unevenly: bool = False
+
+
+class Counters:
+    def __init__(self, gathers_rejects: bool = False) -> None:
+        """With `gathers_rejects`, the readings hold the rejects too, for a stream that cannot read them again."""
+        self.places: list[CounterPlace] = []
+        self.deduplications: list[str] = []  # the steps, in order
+        self._gathers_rejects = gathers_rejects
+        # Spark would answer a plan from the cache of an equal one, which an earlier run may have left.
+        self._prefix = f"twinspark_{uuid.uuid4().hex[:8]}"
+        self._outcomes: list[Outcome] = []
+        self._uncounted: list[int] = []
+        self._loss: Outcome | None = None
+        self._counted: list[_Counted] = []
+        self._rejecting: list[tuple[DataFrame, list[int]]] = []
+
+    def new_mark(self, outcome: Outcome) -> int:
+        """The number for DROPPED_BY."""
+        self._outcomes.append(outcome)
+        self._uncounted.append(len(self._outcomes) - 1)
+        return self._uncounted[-1]
+
+    def expect_loss(self, outcome: Outcome) -> None:
+        """The next step removes rows by itself, so they are counted as a difference."""
+        self._loss = outcome
+
+    @property
+    def next_name(self) -> str:
+        return f"{self._prefix}_{len(self.places)}"
+
+    @property
+    def is_up_to_date(self) -> bool:
+        return bool(self.places) and not (self._uncounted or self._loss)
+
+    @property
+    def ends_in_own_counter(self) -> bool:
+        """False where the last counter is inside a function's plan, and so cannot be read by itself."""
+        return bool(self._counted) and self._counted[-1].counter == self.places[-1].name
+
+    def count(self, frame: DataFrame, also_measure: Mapping[str, Column], counts_records: bool = True) -> DataFrame:
+        """Counts the rows, and removes those that are marked."""
+        marks, self._uncounted = self._uncounted, []
+        rejecting = [mark for mark in marks if self._outcomes[mark].count == "rejected"]
+        measures = {"rows": record_count(frame), **also_measure}
+        if RECORD_ID in frame.columns:
+            measures |= _by_record(marks, rejecting)
+        else:
+            measures |= {f"mark{mark}": record_count(frame, F.col(DROPPED_BY) == mark) for mark in marks}
+        if rejecting:
+            self._rejecting.append((frame, rejecting))
+        if rejecting and self._gathers_rejects:
+            reject = F.to_json(F.struct(*self._reject_columns(rejecting)))
+            measures["rejects"] = F.collect_list(F.when(F.col(DROPPED_BY).isin(*rejecting), reject))
+        name = self.next_name
+        outcomes = {f"mark{mark}": self._outcomes[mark] for mark in marks}
+        self.places.append(CounterPlace(name, outcomes, self._loss, counts_records))
+        self._loss = None
+        frame = frame.observe(name, *(value.alias(label) for label, value in measures.items()))
+        self._counted.append(_Counted(name, frame))
+        return (frame.where(F.col(DROPPED_BY).isNull()) if marks else frame).drop(DROPPED_BY, REASON)
+
+    def note_function(self, reads_each_row_once: bool) -> None:
+        """A user's function has taken the rows of the last counter, and may not read them all, or only once."""
+        self._counted[-1].feeds_function = True
+        self._counted[-1].is_read_unevenly |= not reads_each_row_once
+
+    def add_after_function(self, step: str, loss: Outcome | None, may: Effect | None, is_input_counted: bool) -> None:
+        """Takes on the counter that the JVM has put into the function's plan, under `next_name`."""
+        before = self.places[-1] if is_input_counted else None
+        self.places.append(CounterPlace(self.next_name, {}, loss, loss is not None, step, may, before))
+
+    def read_batch(self, collected: DataFrame) -> Readings:
+        """`collected` is the frame whose `collect()` was the run's pass over the source."""
+        readings = dict(readings_of_batch(collected))
+        for each in reversed(self._counted):
+            # Spark removes a counter whose rows it can prove are all dropped, and a join with nothing reads no row.
+            reading = readings.get(each.counter)
+            if reading is None or each.is_read_unevenly or (each.feeds_function and not reading["rows"]):
+                whole = each.frame.agg(F.count(F.lit(1)))
+                whole.collect()
+                readings |= readings_of_batch(whole)
+        return readings
+
+    @property
+    def rejects(self) -> DataFrame:
+        """Each rejected record's ORIGIN, step and reason. Evaluating it reads the source again."""
+        return union(
+            [
+                frame.where(F.col(DROPPED_BY).isin(*marks)).select(*self._reject_columns(marks))
+                for frame, marks in self._rejecting
+            ]
+        )
+
+    def _reject_columns(self, marks: list[int]) -> list[Column]:
+        step = F.coalesce(*(F.when(F.col(DROPPED_BY) == mark, self._outcomes[mark].step) for mark in marks))
+        origin = [F.col(ORIGIN)[name].alias(name) for name in ("partition", "offset", "key", "value")]
+        return [*origin, step.alias("step"), F.col(REASON).alias("reason")]
+
+
+def gathered_rejects(spark: SparkSession, readings: Readings) -> DataFrame:
+    """As `Counters.rejects`, from counters that gather them."""
+    texts = json.dumps([json.loads(text) for reading in readings.values() for text in reading.get("rejects", [])])
+    return spark.range(1).select(F.inline(F.from_json(F.lit(texts), f"array<struct<{_REJECT_COLUMNS}>>")))
+
+
+def _by_record(marks: list[int], rejecting: list[int]) -> dict[str, Column]:
+    """For records of several rows. One is rejected with its first rejected row, and filtered with its last row."""
+
+    def records(where: Column) -> Column:
+        return F.call_udf("twinspark_count_ids", F.when(where, F.col(RECORD_ID)))
+
+    measures, mark_of = {"records": records(F.lit(True))}, F.col(DROPPED_BY)
+    for mark in marks:
+        was_rejected = mark_of.isin([earlier for earlier in rejecting if earlier < mark])
+        staying = was_rejected if mark in rejecting else was_rejected | mark_of.isNull() | (mark_of > mark)
+        measures[f"mark{mark}"] = records(staying | (mark_of == mark)) - records(staying)
+    if marks:
+        measures |= {"records_left": records(mark_of.isNull()), "rows_left": F.count_if(mark_of.isNull())}
+    return measures

@@ -1,0 +1,1 @@
+"""Useful beside a pipeline, and unknown to it."""

@@ -1,0 +1,85 @@
+"""The file's columns bound to a target's fields, and the message for a value that does not fit."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from twinspark.errors import DataError, SchemaError, did_you_mean
+from twinspark.tools.load.converters import converter, untagged
+from twinspark.tools.load.json_file import json_text
+from twinspark.tools.load.names import match_names
+from twinspark.tools.load.profile import PLACEHOLDER, Profile
+from twinspark.tools.load.reading import BadValue, Batch
+from twinspark.tools.load.scalars import Converter, ValueRules
+from twinspark.tools.load.schemas import Schema, is_nullable, kind, without_null
+from twinspark.tools.load.source import SourceFile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # in the file
+    field: Schema
+    profile: Profile
+    convert: Converter
+    source: SourceFile
+    typed_by: str | None  # the schema or table that gives the type; None if the values do
+
+    def map(self, batch: Batch, finish: Callable[[Any], Any] = untagged) -> list[Any]:
+        """Converts each value, and passes it through `finish`."""
+        values, results = batch.values(self.name), []
+        known: dict[Any, Any] = {}
+        is_text = self.source.format == "csv"
+        try:
+            for value in values:
+                if not is_text:
+                    results.append(finish(self.convert(value)))
+                elif value in known:
+                    results.append(known[value])
+                else:
+                    results.append(known.setdefault(value, finish(self.convert(value))))
+        except BadValue as bad:
+            raise self._explained(bad, values[len(results)], batch.lines[len(results)]) from None
+        return results
+
+    def _explained(self, bad: BadValue, value: Any, line: int) -> DataError:
+        path, value = ".".join([self.name, *bad.path]), bad.innermost[0] if bad.innermost else value
+        text = value if isinstance(value, str) else json_text(value)
+        shown = "the value" if value is None else f'"{text[:80]}{"..." if len(text) > 80 else ""}"'
+        advice = [bad.advice or "Correct it in the file."]
+        if value is not None and PLACEHOLDER.fullmatch(text):
+            advice.append(f"If it means no value, give --null '{text}'.")
+        if self.typed_by and not bad.advice:
+            advice.append(f"The type comes from {self.typed_by}.")
+        elif not self.typed_by and value is not None and (bad.path or self.profile.kind != "text"):
+            advice.append(f"To keep the column as text, give --text {path}.")
+        return DataError(f'{self.source.place(line)}, column "{path}": {shown} {bad.reason}.\n{" ".join(advice)}')
+
+
+def bind(source: SourceFile, schema: Schema, rules: ValueRules, typed_by: str | None, remedy: str) -> dict[str, Column]:
+    """The column for each field that the file has. `remedy` is for a column that the schema lacks."""
+    fields = {field["name"]: field for field in schema["fields"]}
+    profiles = source.rows.fields
+    matches = match_names(profiles, fields)
+    absent = [name for name in fields if name not in matches.values()]
+    for name in (name for name, profile in profiles.items() if name not in matches and profile.count):
+        raise SchemaError(
+            f'{source.path} has the column "{name}", which {typed_by} lacks.{did_you_mean(name, absent)}\n'
+            f"Its fields: {', '.join(fields)}\n{remedy}"
+        )
+    for name in absent:
+        if "default" not in fields[name] and not is_nullable(fields[name]["type"]):
+            raise SchemaError(f'{typed_by} requires "{name}", and {source.path} has no such column.\nAdd it.')
+    if not matches:
+        raise SchemaError(f"{source.path} has no column of {typed_by}.\nIts fields: {', '.join(fields)}")
+    if absent:
+        log.warning("%s lacks %s: each row gets the default, or null.", source.path.name, ", ".join(absent))
+    columns = {}
+    for name, field_name in matches.items():
+        field, profile = fields[field_name], profiles[name]
+        if profile.currencies and kind(without_null(field["type"])) != "string":
+            log.warning('column "%s" is loaded without its sign %s.', name, profile.currencies.most_common(1)[0][0])
+        columns[field_name] = Column(name, field, profile, converter(field["type"], profile, rules), source, typed_by)
+    return {name: columns[name] for name in fields if name in columns}

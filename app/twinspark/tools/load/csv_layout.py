@@ -1,0 +1,129 @@
+"""Where a CSV file's table is: its separator, and the line that names its columns."""
+
+import csv
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from twinspark.errors import DataError
+from twinspark.tools.load.moments import MOMENT
+from twinspark.tools.load.names import snake_case
+from twinspark.tools.load.numbers import scan_number
+from twinspark.tools.load.reading import BATCH_BYTES, ReadOptions, TextFile
+
+log = logging.getLogger(__name__)
+
+# The comma is last, so it loses a tie: it is the one that also appears inside numbers.
+_SEPARATORS = "\t;|,"
+_SAMPLE_LINES = 200
+_Rows = dict[int, list[str]]
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    separator: str
+    header_line: int
+    names: list[str]
+    unnamed: set[str]  # the names that were made up for empty cells of the header
+
+
+def csv_reader(lines: Iterable[str], separator: str, *, strict: bool = True) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+
+
+def find_layout(file: TextFile, options: ReadOptions) -> CsvLayout:
+    lines = []
+    skipped = (options.header_line or 1) - 1
+    for line in islice(file, skipped, skipped + _SAMPLE_LINES):
+        lines.append(line)
+        if sum(map(len, lines)) > BATCH_BYTES:
+            break
+    declared = None
+    if lines and len(first := lines[0].rstrip("\r\n").strip('"')) == 5 and first.lower().startswith("sep="):
+        declared, lines, skipped = first[4], lines[1:], skipped + 1
+    separator = options.separator or declared or _separator(lines)
+    rows = _rows(lines, separator, skipped + 1)
+    if not rows:
+        raise DataError(f"{file.path} has no rows.\nCheck the export that made it.")
+    if "\0" in "".join(rows[min(rows)]):
+        raise DataError(
+            f"{file.path} has NUL bytes in its first row.\nIf it is UTF-16, name it: --encoding utf-16-le or -be."
+        )
+    header_line = min(rows) if options.header_line else _header_line(rows)
+    if not options.header_line and _has_values(rows[header_line]):
+        raise DataError(
+            f'{file.path}, line {header_line}: "{separator.join(rows[header_line])[:80]}" looks like values, not '
+            "column names.\nAdd a line of names above it, or give --header-line N for the line that has them."
+        )
+    if header_line > min(rows):
+        log.warning("the lines above line %d are skipped as a title. If not, give --header-line.", header_line)
+    return CsvLayout(separator, header_line, *_names(rows[header_line]))
+
+
+def _rows(lines: list[str], separator: str, first_line: int = 1) -> _Rows:
+    """The rows that are not empty, by the line on which they begin."""
+    reader, rows, line = csv_reader(lines, separator, strict=False), {}, first_line
+    with suppress(csv.Error):  # the full read reports it, with its line
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                rows[line] = cells
+            line = first_line + reader.line_num
+    return rows
+
+
+def _separator(lines: list[str]) -> str:
+    def rows_of_one_width(separator: str) -> int:
+        widths = Counter(len(row) for row in _rows(lines, separator).values() if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    filled = [line.strip() for line in lines if line.strip()]
+    is_one_column = filled and "," not in filled[0] and 2 * sum(map(_is_number, filled)) >= len(filled) - 1
+    best = max(_SEPARATORS.replace(",", "") if is_one_column else _SEPARATORS, key=rows_of_one_width)
+    # A separator that few lines have is only part of some text.
+    return best if rows_of_one_width(best) * 4 > len(_rows(lines, best)) else "\t"
+
+
+def _is_number(text: str) -> bool:
+    return scan_number(text) is not None
+
+
+def _has_values(row: list[str]) -> bool:
+    return any(_is_number(cell) or MOMENT.fullmatch(cell) for cell in row)
+
+
+def _header_line(rows: _Rows) -> int:
+    lines = list(rows)
+    # A row index, as pandas writes it, has no name.
+    filled = [1 + sum(map(bool, row[1:])) for row in rows.values()]
+    widths = Counter(len(row) for row in rows.values())
+    width = min(max(filled), max(widths, key=lambda size: (widths[size], size)))
+    first = next(index for index, count in enumerate(filled) if count >= width or count > max(2, width / 2))
+    has_values = [_has_values(rows[line]) for line in lines[: first + 3]]
+    if has_values[first]:  # a row with too many cells, below the header
+        above = [index for index in range(first) if filled[index] > 1 and not has_values[index]]
+        return lines[above[-1] if above else first]
+    names_groups = has_values[first:] == [False, False, True] and len(set(rows[lines[first]]) - {""}) <= width / 2
+    return lines[first + 1] if names_groups and filled[first + 1] >= width else lines[first]
+
+
+def _names(header: list[str]) -> tuple[list[str], set[str]]:
+    while not header[-1]:
+        header = header[:-1]
+    names: list[str] = []
+    unnamed = set()
+    for position, cell in enumerate(header, 1):
+        name = wanted = f"column_{position}" if snake_case(cell) == "_" else snake_case(cell)
+        copy = 1
+        while name in names:
+            copy += 1
+            name = f"{wanted}_{copy}"
+        if name != wanted:
+            log.warning('two columns are named "%s", so column %d becomes "%s".', wanted, position, name)
+        if not cell:
+            unnamed.add(name)
+        names.append(name)
+    return names, unnamed

@@ -1,0 +1,155 @@
+"""Runs one SQL statement over topics."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from pyspark.sql import DataFrame, SparkSession
+
+from twinspark.config.connections import KafkaConnection
+from twinspark.config.settings import Settings
+from twinspark.connectors.kafka.client import Kafka
+from twinspark.connectors.kafka.rejects_writer import RejectsWriter
+from twinspark.connectors.kafka.topic import Topic
+from twinspark.connectors.targets import parse_sink
+from twinspark.errors import BadRecordError, UsageError
+from twinspark.model.counts import Counts
+from twinspark.model.effect import Operator
+from twinspark.model.pipeline import Rejects
+from twinspark.model.sink import Sink
+from twinspark.model.text import plural
+from twinspark.model.units import RejectLimit
+from twinspark.run.adhoc import name_after
+from twinspark.run.refusals import report_missing_beginning
+from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
+from twinspark.run.result import Result
+from twinspark.run.standalone import write
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.rows import ROWS_FETCHED_AT_ONCE, collect
+from twinspark.spark.session import check_session, get_spark
+from twinspark.spark.tracing import trace
+from twinspark.tools.sql.inserting import as_fields
+from twinspark.tools.sql.select import Scan, Selection
+from twinspark.tools.sql.statement import METADATA, as_insert, described_topic, is_show_tables
+from twinspark.tools.sql.tables import TopicTable
+
+log = logging.getLogger(__name__)
+
+
+def query(statement: str, *, spark: SparkSession | None = None, settings: Settings | None = None) -> DataFrame:
+    """Runs SQL over topics. Records that cannot be decoded are left out, with a warning."""
+    spark = spark or get_spark(settings)
+    result = run_sql(statement, spark=spark, settings=settings)
+    if result.counts.rejected:
+        log.warning("rejected %s, such as %s", plural(result.counts.rejected, "record"), result.rejects[0])
+    if result.frame is None:
+        return spark.createDataFrame(result.collected or [], ", ".join(f"{name} string" for name in result.columns))
+    return result.frame
+
+
+def run_sql(
+    statement: str,
+    *,
+    spark: SparkSession | None = None,
+    settings: Settings | None = None,
+    to: Sequence[str | Sink] = (),
+    key: Sequence[str] = (),
+    dry_run: bool = False,
+    max_rejects: int | str | None = None,
+    allow_partial: bool = False,
+    evolve_schema: bool = False,
+) -> Result:
+    """As `query`, and writes the rows to each sink of `to`. They are keyed by `key`, or else by their GROUP BY."""
+    settings = settings or Settings()
+    sinks = [parse_sink(sink) for sink in to]
+
+    def session() -> SparkSession:
+        return check_session(spark) if spark else get_spark(settings)
+
+    with translated_errors():
+        if about_topics := _describe(statement, settings, session):
+            if sinks:
+                raise UsageError("--to takes the rows of a query.")
+            return about_topics
+        if insert := as_insert(statement):
+            if sinks or key:
+                raise UsageError("INSERT names its own topic and _key, so it takes no --to or --key.")
+            sinks = [Topic(insert.topic)]
+        limit = reject_limit(max_rejects, writes=bool(sinks))
+        selection = Selection(insert.query if insert else statement, settings)
+        engine = session()
+
+        def plan(skip_undecodable: bool) -> Result:
+            frame = selection.frame(engine, skip_undecodable)
+            frame = as_fields(frame, insert, settings, evolve_schema) if insert else frame
+            return Result(frame.columns, Counts(), frame=frame)
+
+        result = plan(skip_undecodable=False)
+        matters = sinks or any(scan.missing for scan in selection.scans)
+        is_total = bool(matters and result.frame is not None and _combines_rows(result.frame))
+        for scan in selection.scans if is_total else []:
+            report_missing_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
+
+        try:
+            # Most topics are clean, and then one read with no counters is enough.
+            if not dry_run:
+                _materialize(result, keep=bool(sinks))
+        except BadRecordError:
+            result.release()
+            result = plan(skip_undecodable=True)
+            for scan in selection.scans:
+                _account(scan, result, sinks, limit, settings)
+            _materialize(result, keep=bool(sinks))
+        if sinks and result.frame is not None:
+            key = () if insert else key or selection.query.grouping
+            written = write(
+                result.frame,
+                *sinks,
+                key=key,
+                settings=settings,
+                dry_run=dry_run,
+                evolve_schema=evolve_schema,
+                provisional=is_total,
+                cut_at=selection.cut_at,
+            )
+            result.planned, result.written, result.writes = written.planned, written.written, written.writes
+        return result
+
+
+def _combines_rows(frame: DataFrame) -> bool:
+    return trace(frame).has(Operator.AGGREGATES, Operator.WINDOW_FUNCTION, Operator.UNKNOWN)
+
+
+def _account(scan: Scan, result: Result, sinks: Sequence[Sink], limit: RejectLimit | None, settings: Settings) -> None:
+    counts, rejects = scan.account()
+    result.counts += counts
+    if counts.rejected:
+        reader = scan.table.reader
+        writer = (
+            RejectsWriter.open(Rejects(f"{name_after(sinks[0])}.rejects"), reader, None, settings) if sinks else None
+        )
+        keep_rejects(rejects, counts.rejected, str(reader.source), writer, result)
+        refuse_too_many_rejects(counts, result, limit)
+
+
+def _materialize(result: Result, keep: bool) -> None:
+    frame = result.frame
+    assert frame is not None
+    with translated_errors():
+        if not keep and len(rows := collect(frame.limit(ROWS_FETCHED_AT_ONCE + 1))) <= ROWS_FETCHED_AT_ONCE:
+            result.collected, result.row_count = rows, len(rows)
+        else:
+            result.hold(frame)
+            result.row_count = frame.count()
+
+
+def _describe(statement: str, settings: Settings, session: Callable[[], SparkSession]) -> Result | None:
+    if is_show_tables(statement):
+        topics = Kafka(settings.connection(KafkaConnection)).topics()
+        return Result(["table"], Counts(), len(topics), collected=[(topic,) for topic in topics])
+    if (topic := described_topic(statement)) is None:
+        return None
+    table = TopicTable(Topic(topic), settings, [name for name in METADATA if name != "_meta"])
+    fields = table.schema(session()).fields
+    return Result(
+        ["column", "type"], Counts(), len(fields), collected=[(f.name, f.dataType.simpleString()) for f in fields]
+    )

@@ -1,0 +1,82 @@
+"""Plans a query over topics, and accounts for the records that could not be decoded."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from twinspark.config.settings import Settings
+from twinspark.connectors.kafka.topic import Topic
+from twinspark.model.counts import Counts
+from twinspark.model.source import ReadRequest
+from twinspark.model.tally import tally
+from twinspark.plan.compiler import compile_plan
+from twinspark.spark.expressions import temporary_views
+from twinspark.spark.tracing import as_input
+from twinspark.tools.sql.fetch_ranges import chosen_type, narrow_offsets, time_range
+from twinspark.tools.sql.statement import METADATA, Query, Reference
+from twinspark.tools.sql.tables import TopicTable
+
+
+@dataclass(frozen=True)
+class Scan:
+    table: TopicTable
+    records: DataFrame
+    missing: dict[int, int]  # partitions that the query wanted from before their first offset
+
+    def account(self) -> tuple[Counts, DataFrame]:
+        """The counts and the rejects, from a read of their own: a query may read a record twice, or not at all."""
+        plan = compile_plan(self.table.reader, self.records)
+        (counted := plan.frame.agg(F.count("*"))).collect()
+        return tally(plan.counters.places, plan.counters.read_batch(counted)), plan.counters.rejects
+
+
+class Selection:
+    """Making it checks the topics, and needs no Spark."""
+
+    def __init__(self, text: str, settings: Settings) -> None:
+        self.query = Query(text)
+        self.cut_at = datetime.now(UTC)
+        self.scans: list[Scan] = []
+        self._tables = [
+            TopicTable(
+                Topic(each.topic),
+                settings,
+                self.query.metadata,
+                chosen_type(each, "_ktype"),
+                chosen_type(each, "_vtype"),
+            )
+            for each in self.query.references
+        ]
+        first_mention = {table.reader.topic.name: table for table in reversed(self._tables)}
+        for table in self._tables:  # a topic that is joined to itself is cut once
+            table.reader.offsets = first_mention[table.reader.topic.name].reader.offsets
+
+    def frame(self, spark: SparkSession, skip_undecodable: bool = False) -> DataFrame:
+        """A record that cannot be decoded fails the query, unless it is to be skipped."""
+        self.scans = self.scans or [
+            self._scan(spark, *pair) for pair in zip(self.query.references, self._tables, strict=True)
+        ]
+        plans = [compile_plan(scan.table.reader, scan.records, is_strict=not skip_undecodable) for scan in self.scans]
+        frames = [as_input(scan.table.select(plan.frame)) for scan, plan in zip(self.scans, plans, strict=True)]
+        with temporary_views(frames) as views:
+            result = spark.sql(self.query.with_views(views))
+        seen: Counter[str] = Counter()
+        names = []
+        for name in result.columns:  # JSON cannot hold two columns of one name
+            seen[name] += 1
+            names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        return result if names == result.columns else result.toDF(*names)
+
+    def _scan(self, spark: SparkSession, reference: Reference, table: TopicTable) -> Scan:
+        reader = table.reader
+        reference.own_fields = {name.lower() for name in reader.schema.fields} & set(METADATA)
+        reader.since, reader.until = time_range(reference, spark)
+        start, end = narrow_offsets(reference, reader.start, reader.offsets.end)
+        wanted_from, wanted_to = narrow_offsets(reference, dict.fromkeys(start, 0), reader.offsets.end)
+        missing = {p: first for p, first in reader.truncated.items() if wanted_from[p] < min(first, wanted_to[p])}
+        records = reader.read(spark, ReadRequest(start, end))
+        reference.metadata = table.added_columns(records)
+        return Scan(table, records, missing)

@@ -1,0 +1,89 @@
+"""Spark's HiveServer2 and Spark Connect in one JVM, with a view for each topic.
+
+Both run any SQL that they are sent, so they listen on loopback only.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from twinspark.config.connections import KafkaConnection
+from twinspark.config.home import ServerRecord, running_address, secret_file, server_folder, write_private
+from twinspark.config.logs import log_file
+from twinspark.config.ports import LOOPBACK, is_listening
+from twinspark.config.settings import SQL_SERVER, Settings
+from twinspark.connectors.kafka.client import Kafka
+from twinspark.errors import SetupError
+from twinspark.spark.errors import translated_errors
+from twinspark.spark.session import get_spark
+from twinspark.tools.sql.views import Views
+from twinspark.tools.sql.warm import TOKEN_VARIABLE, describe_engine, engine_file
+
+_START_SECONDS = 60
+
+
+@contextmanager
+def serving(settings: Settings, ports: list[int]) -> Iterator[tuple[str, Views]]:
+    """Yields the JDBC URL. `ports` are for JDBC and for Spark Connect."""
+    kafka = Kafka(settings.connection(KafkaConnection))
+    kafka.topics()
+    folder = server_folder(SQL_SERVER)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise SetupError(
+            f"a server is already running for this home: {running_address(SQL_SERVER) or 'it is starting'}"
+        ) from None
+    with lock:
+        # Spark's settings would show in the process list, and its environment does not.
+        os.environ[TOKEN_VARIABLE] = secrets.token_urlsafe(32)
+        write_private(secret_file(SQL_SERVER), os.environ[TOKEN_VARIABLE])
+        write_private(engine_file(), describe_engine(settings))
+        spark = get_spark(settings, _server_settings(settings, folder, ports))
+        views = Views(spark, kafka, settings)
+        views.refresh()
+        jvm: Any = spark.sparkContext._jvm
+        with translated_errors():
+            jvm.org.apache.spark.sql.hive.thriftserver.HiveThriftServer2.startWithSparkSession(
+                spark._jsparkSession, False
+            )
+        url = f"jdbc:hive2://{LOOPBACK}:{ports[0]}/default"
+        _wait_for_port(ports[0])
+        ServerRecord.save(SQL_SERVER, os.getpid(), ports, url)
+        yield url, views
+
+
+def _wait_for_port(port: int) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not is_listening(port):
+        if time.monotonic() > deadline:
+            raise SetupError(f"the JDBC server did not open port {port}. Its log is {log_file()}")
+        time.sleep(0.1)
+
+
+def _server_settings(settings: Settings, folder: Path, ports: list[int]) -> dict[str, str]:
+    hive = {
+        "server2.thrift.bind.host": LOOPBACK,
+        "server2.thrift.port": str(ports[0]),
+        "server2.enable.doAs": "false",
+        "server2.logging.operation.enabled": "false",
+        "exec.scratchdir": str(folder / "scratch"),
+        "exec.local.scratchdir": str(folder / "scratch"),
+    }
+    own_java_options = settings.spark_settings().get("spark.driver.extraJavaOptions", "")
+    return {f"spark.hadoop.hive.{name}": value for name, value in hive.items()} | {
+        "spark.sql.hive.thriftServer.singleSession": "true",  # so that every client sees the views
+        "spark.sql.thriftServer.incrementalCollect": "true",
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": LOOPBACK,
+        "spark.connect.grpc.binding.port": str(ports[1]),
+        "spark.connect.grpc.port.maxRetries": "0",
+        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.field=java.lang.System.err {own_java_options}",
+    }

@@ -1,0 +1,58 @@
+"""A topic as an SQL table: its fields, and columns for each record's key and place."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from twinspark.config.settings import Settings
+from twinspark.connectors.kafka.formats.detection import UNDECODED
+from twinspark.connectors.kafka.reader import TopicReader, as_plain_type
+from twinspark.connectors.kafka.topic import Topic
+from twinspark.model.source import ReadRequest
+from twinspark.spark.expressions import columns
+from twinspark.spark.hidden_columns import ORIGIN, visible
+
+
+class TopicTable:
+    def __init__(
+        self,
+        topic: Topic,
+        settings: Settings,
+        metadata: Iterable[str],
+        key_type: str | None = None,
+        value_type: str | None = None,
+    ) -> None:
+        """The two types choose the decoders. Where they are None, the topic itself is looked at."""
+        chosen = (value_type or "").upper()
+        if chosen in ("AVRO", "JSON"):
+            topic = replace(topic, format="avro" if chosen == "AVRO" else "json")
+        self.reader = reader = TopicReader(topic, settings)
+        if chosen not in ("", "AVRO", "JSON"):
+            reader.schema = UNDECODED
+        self.metadata = list(metadata)
+        self.value_type = value_type or reader.schema.format.upper()
+        self.key_type = key_type or (reader.inspector.key_type() if {"_key", "_ktype"} & {*self.metadata} else "STRING")
+        if "_key" in self.metadata:
+            reader.key_type = self.key_type.upper()
+
+    def schema(self, spark: SparkSession) -> StructType:
+        return self.select(self.reader.read(spark, ReadRequest())).schema
+
+    def added_columns(self, frame: DataFrame) -> list[str]:
+        """A field of the topic's own hides the column of its name."""
+        return [name for name in self.metadata if name not in frame.columns]
+
+    def select(self, kept: DataFrame) -> DataFrame:
+        """`kept` is the reader's frame, without the records that were dropped."""
+        extra = self.reader.place_columns(kept)
+        extra["_meta"] = F.struct(
+            extra["_partition"].alias("partition"), extra["_offset"].alias("offset"), extra["_ts"].alias("timestamp")
+        )
+        extra |= {"_ktype": F.lit(self.key_type), "_vtype": F.lit(self.value_type)}
+        fields = columns(visible(kept))
+        if self.reader.schema == UNDECODED:
+            fields = [as_plain_type(F.col(ORIGIN)["value"], self.value_type.upper()).alias("_value")]
+        return kept.select(*fields, *(extra[name].alias(name) for name in self.added_columns(kept)))

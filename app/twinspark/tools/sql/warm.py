@@ -1,0 +1,48 @@
+"""The engine that `twinspark serve` keeps warm, reached through Spark Connect."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from twinspark.config.connections import KafkaConnection, RegistryConnection
+from twinspark.config.home import ServerRecord, secret_file, server_folder
+from twinspark.config.masking import remember
+from twinspark.config.settings import SQL_SERVER, Settings
+from twinspark.spark.launch import JAR
+
+log = logging.getLogger(__name__)
+TOKEN_VARIABLE = "SPARK_CONNECT_AUTHENTICATE_TOKEN"
+
+
+def engine_file() -> Path:
+    return server_folder(SQL_SERVER) / "engine.json"
+
+
+def describe_engine(settings: Settings) -> str:
+    """Equal for two commands if one's engine will do for the other."""
+    kinds = (KafkaConnection, RegistryConnection)
+    servers = [settings.connection(kind).shown if settings.has(kind) else None for kind in kinds]
+    drivers = sorted(str(database.jar) for database in settings.own_databases() if database.jar)
+    return json.dumps([servers, drivers, settings.spark_settings(), str(JAR), JAR.stat().st_mtime], sort_keys=True)
+
+
+@contextmanager
+def warm_session(settings: Settings) -> Iterator[SparkSession | None]:
+    """A session on the running server, if it names the same servers. Otherwise None."""
+    record = ServerRecord.read(SQL_SERVER)
+    is_serving = record and record.process() and not SparkSession.getActiveSession()
+    if not (record and is_serving and engine_file().read_text() == describe_engine(settings)):
+        yield None
+        return
+    os.environ[TOKEN_VARIABLE] = remember(secret_file(SQL_SERVER).read_text())
+    log.info("Using the warm engine of `twinspark serve`")
+    spark = SparkSession.builder.remote(f"sc://localhost:{record.ports[1]}").getOrCreate()
+    try:
+        yield spark
+    finally:
+        spark.stop()

@@ -1,0 +1,111 @@
+package twinspark.trace;
+
+import static scala.jdk.javaapi.CollectionConverters.asJava;
+
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
+import org.apache.spark.sql.catalyst.expressions.Alias;
+import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.expressions.ExprId;
+import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression;
+import org.apache.spark.sql.catalyst.plans.logical.Aggregate;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+
+/** The operators between a step's input and its result, and which input columns each result depends on. */
+final class Facts {
+    /** Stands for a dependence on other rows, as a total has. */
+    private static final String OTHER_ROWS = "*";
+
+    /** From the first applied to the last. A table that the step joins has operators of its own, which are not here. */
+    final List<Operator> operators = new ArrayList<>();
+
+    final int reads;
+    private final LogicalPlan plan;
+    private final Map<ExprId, Set<String>> inputsOf = new HashMap<>();
+    private final Map<ExprId, String> inputNames = new HashMap<>();
+    private final Set<String> selectsBy = new TreeSet<>();
+
+    private Facts(LogicalPlan plan) {
+        this.plan = plan;
+        reads = Operator.reads(plan);
+    }
+
+    static Facts of(LogicalPlan plan) {
+        Facts facts = new Facts(plan);
+        facts.visit(plan);
+        return facts;
+    }
+
+    private void visit(LogicalPlan node) {
+        if (Operator.isInput(node)) {
+            for (Attribute column : asJava(node.output())) {
+                inputsOf.put(column.exprId(), Set.of(column.name()));
+                inputNames.put(column.exprId(), column.name());
+            }
+        } else if (Operator.reads(node) > 0) {
+            asJava(node.children()).forEach(this::visit);
+            note(node, Operator.of(node));
+        }
+    }
+
+    private void note(LogicalPlan node, Operator operator) {
+        operators.add(operator);
+        Set<String> used = new TreeSet<>();
+        for (Expression expression : asJava(node.expressions())) {
+            Set<String> inputs = inputs(expression, node instanceof Aggregate);
+            used.addAll(inputs);
+            if (expression instanceof Alias alias) {
+                inputsOf.put(alias.exprId(), inputs);
+            }
+        }
+        boolean isOpaque = operator == Operator.UNKNOWN || node.expressions().isEmpty();
+        if (operator != Operator.KEEPS && isOpaque) {
+            used.addAll(inputNames.values());
+        }
+        if (operator.combines() && !(node instanceof Aggregate)) {
+            used.add(OTHER_ROWS);
+        }
+        if (operator != Operator.KEEPS && !(node instanceof Aggregate)) {
+            selectsBy.addAll(used);
+        }
+        for (Attribute column : asJava(node.output())) {
+            inputsOf.putIfAbsent(column.exprId(), used);
+        }
+    }
+
+    private Set<String> inputs(Expression expression, boolean isInAggregate) {
+        Set<String> inputs = new TreeSet<>();
+        if (expression instanceof Attribute column) {
+            inputs.addAll(inputsOf.getOrDefault(column.exprId(), Set.of()));
+        } else if (isInAggregate && expression instanceof AggregateExpression) {
+            inputs.add(OTHER_ROWS);
+        }
+        asJava(expression.children()).forEach(child -> inputs.addAll(inputs(child, isInAggregate)));
+        return inputs;
+    }
+
+    /** The operators that see single rows: those before the first that combines them. */
+    List<Operator> rowOperators() {
+        return operators.stream().takeWhile(operator -> !operator.combines()).toList();
+    }
+
+    String json() {
+        Map<String, Set<String>> inputs = new HashMap<>();
+        List<String> unchanged = new ArrayList<>();
+        for (Attribute column : asJava(plan.output())) {
+            inputs.put(column.name(), inputsOf.getOrDefault(column.exprId(), Set.of()));
+            if (column.name().equals(inputNames.get(column.exprId()))) {
+                unchanged.add(column.name());
+            }
+        }
+        Map<String, Object> facts = Map.of(
+                "operators", operators, "reads", reads, "inputs", inputs, "unchanged", unchanged, "selects_by", selectsBy);
+        return new ObjectMapper().valueToTree(facts).toString();
+    }
+}

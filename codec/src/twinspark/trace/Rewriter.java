@@ -1,0 +1,127 @@
+package twinspark.trace;
+
+import static org.apache.spark.sql.functions.col;
+import static org.apache.spark.sql.functions.count;
+import static org.apache.spark.sql.functions.lit;
+import static scala.jdk.javaapi.CollectionConverters.asJava;
+import static scala.jdk.javaapi.CollectionConverters.asScala;
+
+import java.util.ArrayList;
+import java.util.List;
+import org.apache.spark.sql.Column;
+import org.apache.spark.sql.Row;
+import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.expressions.NamedExpression;
+import org.apache.spark.sql.catalyst.plans.logical.Distinct;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.plans.logical.Project;
+import org.apache.spark.sql.catalyst.plans.logical.SubqueryAlias;
+import org.apache.spark.sql.catalyst.plans.logical.Union;
+import org.apache.spark.sql.classic.Dataset;
+import org.apache.spark.sql.classic.SparkSession;
+
+/**
+ * Threads hidden columns through a plan whose author never saw them, and counts the rows that come out of it.
+ *
+ * <p>The names are those of hidden_columns.py and counters.py.
+ */
+final class Rewriter {
+    private static final String ROW_ID = "__row_id";
+    private static final String RECORD_ID = "__record_id";
+
+    /** A plan, and the hidden columns that have come this far. */
+    private record Threaded(LogicalPlan plan, List<Attribute> hidden) {}
+
+    private final SparkSession spark;
+    private final Facts facts;
+    private final List<String> carried;
+    private String counter; // empty if none is wanted, or once it is placed
+
+    Rewriter(SparkSession spark, Facts facts, List<String> carried, String counter) {
+        this.spark = spark;
+        this.facts = facts;
+        this.carried = carried;
+        this.counter = counter;
+    }
+
+    LogicalPlan rewrite(LogicalPlan plan) {
+        return counted(facts.reads == 0 ? new Threaded(plan, List.of()) : thread(plan));
+    }
+
+    private Threaded thread(LogicalPlan node) {
+        if (Operator.isInput(node)) {
+            return input((Project) ((SubqueryAlias) node).child());
+        }
+        Operator operator = Operator.of(node);
+        List<LogicalPlan> children = new ArrayList<>(asJava(node.children()));
+        int ours = 0;
+        while (ours < children.size() && Operator.reads(children.get(ours)) == 0) {
+            ours++;
+        }
+        if (ours == children.size()) {
+            return new Threaded(node, List.of());
+        }
+        Threaded child = thread(children.get(ours));
+        // One more column would change what these do, so they get exactly the columns that they had.
+        if (operator.combines() || operator == Operator.UNKNOWN || node instanceof Distinct || node instanceof Union) {
+            LogicalPlan below = operator.combines() && facts.reads == 1 ? counted(child) : child.plan();
+            children.set(ours, project(asJava(children.get(ours).output()), List.of(), below));
+            return new Threaded(node.withNewChildren(asScala(children).toSeq()), List.of());
+        }
+        children.set(ours, child.plan());
+        LogicalPlan threaded = node instanceof Project project
+                ? project(asJava(project.projectList()), child.hidden(), child.plan())
+                : node.withNewChildren(asScala(children).toSeq());
+        return new Threaded(threaded, columns(threaded, names(child.hidden())));
+    }
+
+    /** Python has selected the visible columns, so the hidden ones are just below. */
+    private Threaded input(Project visible) {
+        LogicalPlan whole = visible.child();
+        List<String> names = new ArrayList<>(carried);
+        List<Operator> operators = facts.rowOperators();
+        boolean multiplies = operators.contains(Operator.JOINS) || operators.contains(Operator.EXPANDS);
+        if (multiplies && !counter.isEmpty() && facts.reads == 1) {
+            Dataset<Row> numbered = Dataset.ofRows(spark, whole).withColumn(ROW_ID, RowIds.next());
+            names.addAll(List.of(ROW_ID, RECORD_ID));
+            boolean hasRecordIds = !columns(whole, List.of(RECORD_ID)).isEmpty();
+            whole = (hasRecordIds ? numbered : numbered.withColumn(RECORD_ID, col(ROW_ID))).logicalPlan();
+        }
+        List<Attribute> hidden = columns(whole, names);
+        return new Threaded(project(asJava(visible.projectList()), hidden, whole), hidden);
+    }
+
+    private LogicalPlan counted(Threaded rows) {
+        if (counter.isEmpty()) {
+            return rows.plan();
+        }
+        List<String> present = names(rows.hidden());
+        List<Column> measures = new ArrayList<>();
+        if (present.contains(RECORD_ID)) {
+            measures.add(RowIds.countDistinct(spark, col(RECORD_ID)).alias("records"));
+        }
+        if (present.contains(ROW_ID)) {
+            measures.add(RowIds.countDistinct(spark, col(ROW_ID)).alias("input_rows"));
+        }
+        Dataset<Row> observed = Dataset.ofRows(spark, rows.plan())
+                .observe(counter, count(lit(1)).alias("rows"), measures.toArray(Column[]::new));
+        counter = "";
+        return observed.logicalPlan();
+    }
+
+    private static Project project(List<? extends NamedExpression> own, List<Attribute> hidden, LogicalPlan child) {
+        List<NamedExpression> all = new ArrayList<>(own);
+        all.addAll(hidden);
+        return new Project(asScala(all).toSeq(), child);
+    }
+
+    private static List<Attribute> columns(LogicalPlan plan, List<String> names) {
+        return asJava(plan.output()).stream()
+                .filter(column -> names.contains(column.name()))
+                .toList();
+    }
+
+    private static List<String> names(List<Attribute> columns) {
+        return columns.stream().map(Attribute::name).toList();
+    }
+}

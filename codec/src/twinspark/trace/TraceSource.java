@@ -1,0 +1,45 @@
+package twinspark.trace;
+
+import org.apache.spark.sql.SQLContext;
+import org.apache.spark.sql.catalyst.optimizer.InlineCTE;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.classic.Dataset;
+import org.apache.spark.sql.classic.SparkSession;
+import org.apache.spark.sql.sources.BaseRelation;
+import org.apache.spark.sql.sources.RelationProvider;
+import org.apache.spark.sql.types.StructType;
+import scala.collection.immutable.Map;
+import twinspark.codec.Schemas;
+
+/**
+ * Tells Python what a step's plan does to its input, and rewrites the plan so that rows can be followed through it.
+ *
+ * <p>It is a data source because that is the one call to the driver that Spark Connect also has. It reads no row: plans
+ * come and go as temporary views, and the answer is the name of its only column.
+ */
+public final class TraceSource implements RelationProvider {
+    @Override
+    public BaseRelation createRelation(SQLContext context, Map<String, String> options) {
+        SparkSession spark = (SparkSession) context.sparkSession();
+        LogicalPlan plan = spark.table(options.apply("view")).queryExecution().analyzed();
+        plan = new InlineCTE(false, false, false).apply(plan);
+        Facts facts = Facts.of(plan);
+        if (options.contains("rewritten")) {
+            Rewriter rewriter =
+                    new Rewriter(spark, facts, Schemas.strings(options.apply("carry")), options.apply("counter"));
+            Dataset.ofRows(spark, rewriter.rewrite(plan)).createOrReplaceTempView(options.apply("rewritten"));
+        }
+        StructType answer = new StructType().add(facts.json(), "string");
+        return new BaseRelation() {
+            @Override
+            public SQLContext sqlContext() {
+                return context;
+            }
+
+            @Override
+            public StructType schema() {
+                return answer;
+            }
+        };
+    }
+}
