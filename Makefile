@@ -1,9 +1,10 @@
 PYTHON ?= python3
+SEQUENCES ?= 200
 BIN := .venv/bin
 JAR := app/twinspark/_built/twinspark.jar
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-quick test-deploy lint crash-test bench servers
+.PHONY: install demo test test-slow law-test test-quick test-deploy lint crash-test bench servers
 
 install: $(JAR)
 
@@ -11,10 +12,16 @@ demo: install
 	@$(BIN)/twinspark demo
 
 test: lint servers
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not deploy"
+
+test-slow: install servers
+	$(BIN)/pytest -m slow
+
+law-test: install servers
+	$(BIN)/pytest tests/test_law.py --sequences $(SEQUENCES)
 
 test-deploy: install servers
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m deploy
 
 test-quick: install servers
 	$(BIN)/pytest -m quick

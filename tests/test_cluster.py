@@ -22,7 +22,7 @@ from twinspark.config.home import secret_file
 from twinspark.config.ports import is_listening
 from twinspark.spark.java import spark_home
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deploy
 ENVIRONMENT = {"SPARK_HOME": str(spark_home()), "SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
 ENVIRONMENT |= {"SPARK_SCALA_VERSION": "2.13", "SPARK_DAEMON_JAVA_OPTS": QUICK_JVM}
 

@@ -231,4 +231,4 @@ def test_a_stream_reads_a_new_symbol_as_a_batch_does_and_names_other_changes(ser
     assert "schema" not in caplog.text
     send(["EUR", "OTHER", "CHF"], "CHF", 7, default="EUR")
     stream_once(pipeline)
-    assert 'the field "currency" has another default' in caplog.text
+    assert 'the field "currency" has another default' in caplog.messages[-1]

@@ -12,7 +12,7 @@ from support.commands import ROOT
 from support.payments import totals
 from twinspark import samples
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.deploy
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])

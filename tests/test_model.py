@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twinspark.model.counts import Outcome
-from twinspark.model.coverage import Coverage, SeenTimes
-from twinspark.model.rank import STREAM_RANK_OFFSET, batch_rank, is_ours, standing_of
+from twinspark.model.coverage import Coverage, SeenTimes, micros
+from twinspark.model.rank import batch_rank, is_ours, standing_of, stream_rank_offset
 from twinspark.model.sink import StoredRow
-from twinspark.model.standing import Standing, horizon, micros
+from twinspark.model.standing import Standing, horizon
 from twinspark.model.tally import CounterPlace, tally
 from twinspark.model.writes import WriteReport
 
@@ -33,22 +33,23 @@ def logs(draw):
     return [(draw(st.integers(0, 1)), arrived, arrived - draw(st.integers(0, 5))) for arrived in arrivals]
 
 
-def standing_in(records, window, coverage, lost=(), is_live=True):
-    firsts = [
-        min((at * HOUR for p, _, at in records if p in part), default=None) for part in [(0, 1), *([p] for p in lost)]
-    ]
-    seen = SeenTimes(tuple(firsts), max((at * HOUR for _, _, at in records), default=None))
-    return horizon(coverage, seen, LATENESS, is_live).standing(window * 10 * HOUR, (window + 1) * 10 * HOUR)
+def standing_in(records, window, coverage, is_live=True):
+    times = [at * HOUR for _, _, at in records]
+    first_in = {lost: min((at * HOUR for p, _, at in records if p == lost), default=None) for lost in coverage.lost}
+    seen = SeenTimes(min(times, default=None), max(times, default=None), first_in)
+    whole = horizon(coverage, seen, LATENESS, is_live, has_stream=False)
+    return whole.standing(window * 10 * HOUR, (window + 1) * 10 * HOUR)
 
 
-@given(logs(), st.integers(1, 25), st.integers(0, 25), st.integers(0, 10))
-def test_a_window_of_a_log_is_final_only_if_all_its_records_were_read(log, cut, deleted, window):
+@given(logs(), st.integers(1, 25), st.integers(0, 25), st.integers(0, 10), st.booleans())
+def test_a_window_of_a_log_is_final_only_if_all_its_records_were_read(log, cut, deleted, window, is_known):
     gone = [record for record in log[:cut][:deleted] if record[0] == 0]
     read = [record for position, record in enumerate(log[:cut]) if record[0] == 1 or position >= deleted]
-    heads = [hour(arrived) for partition, arrived, _ in read if partition == 0][:1] if gone else []
-    coverage = Coverage(NOW, {0: 0, 1: 0}, {0: 1, 1: 1}, {0: 1} if gone else {}, *heads)
+    heads = {partition: hour(arrived) for partition, arrived, _ in reversed(read) if partition == 0}
+    known = {0: max(at for _, _, at in gone) * HOUR + 1} if gone and is_known else {}
+    coverage = Coverage(NOW, end={0: 1, 1: 1}, lost={0: 1} if gone else {}, lost_arrived_by=heads, lost_before=known)
 
-    standing = standing_in(read, window, coverage, lost=coverage.lost)
+    standing = standing_in(read, window, coverage)
 
     def in_window(records):
         return [record for record in records if record[2] // 10 == window]
@@ -63,8 +64,8 @@ def test_a_window_of_a_log_is_final_only_if_all_its_records_were_read(log, cut, 
 
 @given(logs(), st.integers(0, 10), st.integers(0, 100), st.integers(0, 100), st.booleans())
 def test_leaving_records_out_never_strengthens_a_standing(log, window, since, until, is_live):
-    whole = Coverage(NOW, {0: 0}, {0: 1})
-    narrower = replace(whole, since=hour(since), until=hour(until), is_selection=True)
+    whole = Coverage(NOW, end={0: 1})
+    narrower = replace(whole, since=hour(since), until=hour(until))
 
     assert standing_in(log, window, narrower, is_live=is_live) >= standing_in(log, window, whole, is_live=is_live)
 
@@ -86,7 +87,7 @@ def test_standing_decides_a_rank_and_then_the_later_cut(cut, standing, other_cut
     elif abs(cut - other_cut) > timedelta(milliseconds=2):
         assert (rank > other) == (cut > other_cut)
     assert is_ours(rank) and standing_of(rank, other_cut) == standing
-    assert standing_of(micros(cut) // 1000 * 1000 + STREAM_RANK_OFFSET, other_cut) == Standing.OPEN
+    assert standing_of(micros(cut) // 1000 * 1000 + stream_rank_offset(standing), other_cut) == standing
 
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50)), min_size=1, max_size=5))

@@ -92,7 +92,7 @@ def test_servers_killed_under_a_stream_lose_nothing(guarded, name):
         control.start(guarded.kafka)
         kill(guarded.cassandra)
         pay(guarded.servers, name, ("EUR", "20"))
-        with pytest.raises(ServerError, match=r"(Cassandra|Kafka) failed"):
+        with pytest.raises(ServerError, match="Cassandra failed|Kafka is unreachable"):
             eventually(lambda: stream.wait(0.1))
     control.start(guarded.cassandra)
     pay(guarded.servers, name, ("EUR", "300"))

@@ -69,7 +69,7 @@ def test_the_batchs_cleansed_row_wins_whole(tables, runs):
 
 
 @BOTH_ORDERS
-def test_the_batch_wins_a_closed_window_and_the_stream_those_that_history_cuts(tables, runs):
+def test_history_wins_the_time_that_it_covers_and_the_topic_adds_the_rest(tables, runs):
     tables.add_history(
         ("EUR", "1", "2025-01-01 18:00"), ("EUR", "2", "2025-01-02 12:00"), ("EUR", "3", "2025-01-03 06:00")
     )
@@ -77,7 +77,7 @@ def test_the_batch_wins_a_closed_window_and_the_stream_those_that_history_cuts(t
     for run in runs:
         run(tables.pipeline(DAILY, with_history=True))
 
-    assert tables.values("sum_amount") == [2, 10, 30]
+    assert tables.values("sum_amount") == [2, 1 + 10, 3 + 30]
 
 
 def test_a_mean_from_a_cut_day_goes_to_the_stream_and_a_measured_value_to_the_batch(tables):
@@ -201,10 +201,10 @@ def test_a_total_that_cannot_outrank_a_batchs_rows_gets_a_warning_for_each_table
     assert caplog.text.count("mask this") == 2
 
 
-def test_an_all_time_total_from_two_sources_is_refused(tables):
+def test_an_all_time_total_from_two_sources_needs_a_handover(tables):
     tables.pay(("EUR", "1"))
     for run in (run_batch, stream_once):
-        with pytest.raises(PipelineError, match="window"):
+        with pytest.raises(PipelineError, match="handover="):
             run(tables.pipeline(SUM, with_history=True))
     with pytest.raises(PipelineError, match="another part"):
         run_batch(replace(tables.pipeline(SUM), history=Topic(tables.name, until="2025-06-01")))

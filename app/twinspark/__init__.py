@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from twinspark.cli.submit import main
     from twinspark.config.settings import Settings
     from twinspark.run.adhoc import aggregate, aggregation
+    from twinspark.run.audit import audit
     from twinspark.run.batch import run_batch
     from twinspark.run.result import Result
     from twinspark.run.standalone import read, try_steps, write
@@ -32,6 +33,7 @@ _MODULES = {
     "Stream": "run.stream",
     "aggregate": "run.adhoc",
     "aggregation": "run.adhoc",
+    "audit": "run.audit",
     "get_spark": "spark.session",
     "load_file": "tools.load",
     "main": "cli.submit",
@@ -58,6 +60,7 @@ __all__ = [
     "TwinsparkError",
     "aggregate",
     "aggregation",
+    "audit",
     "get_spark",
     "load_file",
     "main",

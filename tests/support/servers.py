@@ -13,7 +13,7 @@ import psycopg2
 from cassandra.cluster import Cluster
 from cassandra.query import dict_factory
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import SerializationContext
@@ -52,6 +52,13 @@ class Servers:
             settings = {name.replace("_", "."): value for name, value in config.items()}
             self.admin.create_topics([NewTopic(topic, partitions, 1, config=settings)])[topic].result()
             eventually(lambda: topic in self.topics())
+
+    def configure(self, topic, setting, value):
+        entry = ConfigEntry(setting, value, incremental_operation=AlterConfigOpType.SET)
+        [request] = self.admin.incremental_alter_configs(
+            [ConfigResource("topic", topic, incremental_configs=[entry])]
+        ).values()
+        request.result()
 
     def delete_records(self, topic, before, partition=0):
         [request] = self.admin.delete_records([TopicPartition(topic, partition, before)]).values()

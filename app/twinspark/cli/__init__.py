@@ -11,7 +11,7 @@ from twinspark.cli.groups import SuggestingGroup
 from twinspark.cli.reporting import reported_failures
 
 # Each name is a module of this package, which defines `command`.
-_COMMANDS = "demo stack load aggregate batch stream verify rejects sql serve init submit-args".split()  # noqa: SIM905
+_COMMANDS = "demo stack load aggregate batch stream verify audit rejects sql serve init submit-args".split()  # noqa: SIM905
 
 
 class _Commands(SuggestingGroup):

@@ -11,6 +11,11 @@ from twinspark.cli.results import print_result
 @click.command("batch")
 @options.job_file
 @click.option("--from-live", is_flag=True, help="Read the live topic instead of the history.")
+@click.option("--since", metavar="TIME", help="Write only the windows or rows from this event time on (ISO 8601).")
+@click.option("--until", metavar="TIME", help="Up to, and not including, this event time.")
+@click.option("--time", metavar="COL", help="The column of event time, where no step names one.")
+@click.option("--prune", is_flag=True, help="Remove the rows that the pipeline wrote and no longer produces.")
+@click.option("--adopt", is_flag=True, help="With --prune: take rows whose writer is not known for this pipeline's.")
 @options.max_rejects
 @options.writing
 @options.output_format
@@ -21,6 +26,7 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     \b
     Example:
       twinspark batch jobs/payments.py
+      twinspark batch daily.py --since 2026-03-01 --until 2026-03-02 --prune
     """
     from twinspark.cli.jobs import load_job
     from twinspark.run.batch import run_batch

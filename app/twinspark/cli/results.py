@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
-from twinspark.model.text import for_terminal
+from twinspark.model.text import as_text, for_terminal
 
 if TYPE_CHECKING:
     from twinspark.model.counts import Counts
@@ -14,7 +14,22 @@ if TYPE_CHECKING:
 def print_result(result: "Result", output_format: str, limit: int | None = None, dry_run: bool = False) -> None:
     """`limit` shortens only a table, which is for reading."""
     if dry_run:
-        print_plan(result.planned, output_format, counts=result.counts.as_dict())
+        doomed = [{"sink": each.sink, "key": key} for each in result.writes for key in each.stale_keys]
+        if output_format != "json":
+            print(
+                "".join(
+                    f"prune {for_terminal(each.sink)} {for_terminal(as_text(key))}\n"
+                    for each in result.writes
+                    for key in each.stale_keys
+                ),
+                end="",
+            )
+        print_plan(
+            result.planned,
+            output_format,
+            counts=result.counts.as_dict(),
+            **({"would_prune": doomed} if result.writes else {}),
+        )
         return
     limit = limit if output_format == "table" else None
     is_shown = result.collected or result.frame is not None

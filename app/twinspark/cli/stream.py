@@ -11,6 +11,7 @@ from twinspark.cli.following import follow
 @click.command("stream")
 @options.job_file
 @options.streaming
+@click.option("--prune", is_flag=True, help="With --rebuild: remove the rows that the pipeline no longer produces.")
 @options.max_rejects
 @options.writing
 @options.output_format

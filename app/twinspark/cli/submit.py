@@ -5,11 +5,11 @@ import sys
 from twinspark import cli
 from twinspark.model.pipeline import Pipeline
 
-_MODES = ("batch", "stream", "verify")
+_MODES = ("batch", "stream", "verify", "audit")
 
 
 def main(pipeline: Pipeline) -> None:
-    """Runs `pipeline` as `twinspark batch` does, or as `stream` or `verify` if that is the first argument."""
+    """Runs `pipeline` as `twinspark batch` does, or as `stream`, `verify` or `audit` if that is the first argument."""
     arguments = sys.argv[1:]
     mode = arguments.pop(0) if arguments and arguments[0] in _MODES else "batch"
     cli.main([mode, sys.argv[0], *arguments], prog_name="twinspark", obj=pipeline)

@@ -1,5 +1,6 @@
 """What became of each input record."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
@@ -26,6 +27,11 @@ class Reject:
     reason: str
     key: bytes | None = None
     value: bytes | None = None
+
+    @property
+    def cause(self) -> str:
+        """The reason without the record's own values, so that rejects can be grouped by it."""
+        return re.sub(r'(?<= is )(".*"|[^,]*\d[^,]*)(?=, )', "...", self.reason, count=1, flags=re.DOTALL)
 
     def __str__(self) -> str:
         place = "a row" if self.offset is None else f"partition {self.partition}, offset {self.offset}"

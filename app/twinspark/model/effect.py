@@ -72,6 +72,7 @@ class Grain:
     kind: Literal["records", "filled", "windows", "totals"] = "records"
     step: str = ""  # the one that combined the records
     key: tuple[str, ...] | None = None  # the grouping columns, where they are known
+    window_start: str | None = None  # the column that says which window a row is of
     is_key_unique: bool = True  # false once a step may have changed or repeated a key
     is_declared: bool = False  # the key is a user's word, which each write checks
     changing: frozenset[str] = frozenset()  # the columns that a later record can change
@@ -88,6 +89,7 @@ class Grain:
     def with_column(self, name: str, inputs: Collection[str]) -> "Grain":
         return replace(
             self,
+            window_start=None if name == self.window_start else self.window_start,
             is_key_unique=self.is_key_unique and name not in (self.key or ()),
             is_declared=self.is_declared and name not in (self.key or ()),
             changing=self.changing | {name} if self.can_change(inputs) else self.changing - {name},
@@ -100,6 +102,7 @@ class Grain:
         has_key = self.key is not None and set(self.key) <= new_names.keys()
         return replace(
             self,
+            window_start=new_names.get(self.window_start or ""),
             key=tuple(new_names[name] for name in self.key or ()) if has_key else None,
             changing=frozenset(new for new, old in sources.items() if old in self.changing),
             never_emptied=frozenset(new for new, old in sources.items() if old in self.never_emptied),
@@ -111,6 +114,7 @@ class Grain:
         changing = frozenset(name for name, inputs in trace.inputs.items() if self.can_change(inputs))
         return replace(
             self,
+            window_start=self.window_start if self.window_start in trace.unchanged else None,
             key=self.key if key <= trace.inputs.keys() else None,
             is_key_unique=self.is_key_unique and effect != "multiplies" and key <= set(trace.unchanged),
             is_declared=self.is_declared and key <= set(trace.unchanged),

@@ -26,6 +26,7 @@ class Pipeline:
     _: KW_ONLY
     history: Source | None = None
     live: LiveSource | None = None
+    handover: str | None = None  # the column of event time at which an aggregate passes from history to live
     steps: Sequence[Transform] = ()
     sinks: Sequence[Sink] = ()
     lateness: str = "1 day"
@@ -48,6 +49,8 @@ class Pipeline:
         for sink in self.sinks:
             if any(is_same_place(sink, source) for source in (self.history, self.live)):
                 raise PipelineError(f"{sink} is both a source and a sink, so the pipeline would read its own results.")
+        if self.handover is not None and not self.is_split:
+            raise PipelineError("handover= joins two sources, so it needs both history= and a different live=.")
         parse_duration(self.lateness)
         RejectLimit.parse(self.max_rejects)
 
@@ -56,6 +59,11 @@ class Pipeline:
         source = self.history or self.live
         assert source is not None
         return source
+
+    @property
+    def is_split(self) -> bool:
+        """Whether history and live data are different records."""
+        return self.history is not None and self.live is not None and not has_same_records(self.history, self.live)
 
     @property
     def named_rejects(self) -> Rejects:

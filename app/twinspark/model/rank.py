@@ -13,7 +13,11 @@ from twinspark.model.standing import Standing
 _TWENTY_YEARS = 20 * 365 * 86_400 * 10**6
 # Tells our Cassandra timestamps from other writers', and keeps a batch and a stream from ever tying.
 _BATCH_SIGNATURE, _STREAM_SIGNATURE = 761, 762
-STREAM_RANK_OFFSET = _STREAM_SIGNATURE - Standing.OPEN * _TWENTY_YEARS  # added to a micro-batch's time
+
+
+def stream_rank_offset(standing: Standing) -> int:
+    """What a stream adds to its micro-batch's time."""
+    return _STREAM_SIGNATURE - standing * _TWENTY_YEARS
 
 
 def batch_rank(cut_at: datetime, standing: Standing) -> int:
@@ -22,6 +26,15 @@ def batch_rank(cut_at: datetime, standing: Standing) -> int:
 
 def is_ours(rank: int) -> bool:
     return rank % 1000 in (_BATCH_SIGNATURE, _STREAM_SIGNATURE)
+
+
+def is_from_batch(rank: int) -> bool:
+    return rank % 1000 == _BATCH_SIGNATURE
+
+
+def written_at(rank: int, now: datetime) -> int:
+    """The cut of the run that made the rank, in microseconds."""
+    return rank // 1000 * 1000 + standing_of(rank, now) * _TWENTY_YEARS
 
 
 def standing_of(rank: int, now: datetime) -> Standing:
@@ -43,7 +56,7 @@ def why_not_applied(rank: int, row: StoredRow | None, now: datetime) -> str:
         return "something else wrote the row, and its write stands"
     ours, theirs = standing_of(rank, now), standing_of(stored, now)
     if ours == theirs:
-        return f"a {'batch' if stored % 1000 == _BATCH_SIGNATURE else 'stream'} that read its input later wrote the row"
+        return f"a {'batch' if is_from_batch(stored) else 'stream'} that read its input later wrote the row"
     if ours == Standing.PARTIAL:
         return "this run may hold only a part of the row's window, and the table's row is from a run that held more"
     return "the table holds a batch's final row, which only another final row replaces"

@@ -1,9 +1,11 @@
 """What a sink is. To add one, describe it with `Sink`, and subclass `Writer`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+from twinspark.errors import PipelineError
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -31,6 +33,8 @@ class Output:
     is_growing_total: bool = False
     evolve_schema: bool = False
     has_windows: bool = False  # so some may be provisional
+    may_be_partial: bool = False  # set before a write that may hold windows which lack records
+    pipeline: str = "twinspark.write"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class StoredRow:
     key: tuple[Any, ...]  # in the order of the output's key
     values: dict[str, Any]  # the key's too
     rank: int | None  # None where twinspark did not write it
+    pipeline: str | None = None  # the one that wrote it, where each row says so
+    place: Any = None  # whatever else `delete` needs to find it
 
 
 class Writer(ABC):
@@ -52,12 +58,14 @@ class Writer(ABC):
     # its readers to choose among. A write to either is safe to repeat. One that "appends" is not, so no stream uses it.
     mode: Literal["upserts", "log", "appends"] = "upserts"
     existing_key: tuple[str, ...] = ()  # that of a table which is there already
+    is_new = False  # it is known to hold no row yet
     output: Output  # set before `check`
 
     def __init__(self, sink: Sink, key: Sequence[str] = (), connection: str | None = None) -> None:
         self.name = str(sink)
         self.key = tuple(key)
         self.connection = connection
+        self.writers: Mapping[str, int] = {}  # the pipelines that write its table, each with the time since when
 
     def connect(self) -> None:  # noqa: B027
         """Looks at the server, before Spark starts, and changes nothing there."""
@@ -93,6 +101,17 @@ class Writer(ABC):
     def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
         """What the sink serves, or None if it cannot be read. It may leave out the keys that are not `among` these."""
         return None
+
+    def is_costly_to_scan(self) -> bool:
+        """If so, it is looked through for stale rows only when they are to be pruned."""
+        return False
+
+    def delete(self, rows: Sequence[StoredRow]) -> None:
+        """Removes these of `stored_rows`, unless a higher rank has replaced one. A later write brings its key back."""
+        raise PipelineError(f"{self.name} cannot delete rows.")
+
+    def note_writers(self, writers: Mapping[str, int]) -> None:  # noqa: B027
+        """Keeps the new value of `self.writers` beside the table."""
 
     def identity(self) -> str | None:
         """Differs on another server, and once the table or topic has been created anew."""

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from twinspark.errors import UsageError
+from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage, Offsets
 
@@ -81,6 +82,10 @@ class Reader(ABC):
     def coverage(self) -> Coverage:
         return Coverage(self.cut_at)
 
+    def may_be_compacted(self) -> bool:
+        """Whether the source removes a record once a later one has its key."""
+        return False
+
     def place_columns(self, frame: "DataFrame") -> "dict[str, Column]":
         """`_partition`, `_offset` and whatever else an archive keeps beside a record, if records have a place."""
         return {}
@@ -119,6 +124,16 @@ class LiveReader(Reader):
     def first_offsets(self) -> Offsets:
         """Those of the oldest records that the source still has."""
         return {}
+
+    def baseline_store(self, pipeline: str) -> BaselineStore | None:
+        """Only a source with offsets can be continued from a cut."""
+        return None
+
+    def announce(self, pipeline: str, position: Position) -> None:
+        """Lets `audit`, on any machine, know how far the stream has written."""
+
+    def announced(self, pipeline: str) -> Position | None:
+        return None
 
     def schema_version(self) -> dict[str, Any]:
         """As JSON, what a stream needs in order to go on reading with today's columns after a restart."""

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +11,7 @@ from twinspark.model.rank import why_not_applied
 from twinspark.model.sink import StoredRow
 from twinspark.model.text import as_text, plural
 
-_KEYS_KEPT = 5
+KEYS_KEPT = 5
 _KEY_CHARACTERS = 200
 
 
@@ -22,9 +22,12 @@ class NotApplied:
     keys: list[dict[str, Any]]  # the first few
 
     def __str__(self) -> str:
-        keys = ", ".join(as_text(key)[:_KEY_CHARACTERS] for key in self.keys)
-        more = f" and {self.rows - len(self.keys):,} more" if self.rows > len(self.keys) else ""
-        return f"{plural(self.rows, 'row')}, because {self.reason}: {keys}{more}"
+        return f"{plural(self.rows, 'row')}, because {self.reason}: {listed(self.keys, self.rows)}"
+
+
+def listed(keys: Sequence[dict[str, Any]], count: int) -> str:
+    more = f" and {count - len(keys):,} more" if count > len(keys) else ""
+    return ", ".join(as_text(key)[:_KEY_CHARACTERS] for key in keys) + more
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class WriteReport:
     applied: int = 0  # rows that the sink now shows
     unchecked: int = 0  # rows that were sent, and not read back
     reasons: list[NotApplied] = field(default_factory=list)
+    stale: int = 0  # rows that the pipeline no longer produces, and that the sink still has
+    pruned: int = 0  # those that were removed
+    stale_keys: list[dict[str, Any]] = field(default_factory=list)  # of both kinds: a few or, in a dry run, all
 
     @property
     def not_applied(self) -> int:
@@ -40,7 +46,9 @@ class WriteReport:
 
     def __add__(self, other: "WriteReport") -> "WriteReport":
         reasons = _merged([*self.reasons, *other.reasons])
-        return WriteReport(self.sink, self.applied + other.applied, self.unchecked + other.unchecked, reasons)
+        return replace(
+            self, applied=self.applied + other.applied, unchecked=self.unchecked + other.unchecked, reasons=reasons
+        )
 
     @classmethod
     def of(
@@ -57,10 +65,12 @@ class WriteReport:
 
     def as_dict(self) -> dict[str, Any]:
         counts = {"applied": self.applied, "not_applied": self.not_applied, "unchecked": self.unchecked}
-        return {"sink": self.sink, **counts, "reasons": [vars(each) for each in self.reasons]}
+        stale = {"stale": self.stale, "pruned": self.pruned, "stale_keys": self.stale_keys} if self.stale_keys else {}
+        return {"sink": self.sink, **counts, **stale, "reasons": [vars(each) for each in self.reasons]}
 
     def __str__(self) -> str:
         others = {"not applied": self.not_applied, "sent but not read back": self.unchecked}
+        others |= {"stale": self.stale, "pruned": self.pruned}
         rest = "".join(f"; {count:,} {what}" for what, count in others.items() if count)
         return f"Wrote {plural(self.applied, 'row')} to {self.sink}{rest}"
 
@@ -81,5 +91,5 @@ def _merged(parts: Iterable[NotApplied]) -> list[NotApplied]:
     keys: dict[str, list[dict[str, Any]]] = {}
     for part in parts:
         rows[part.reason] += part.rows
-        keys[part.reason] = (keys.get(part.reason, []) + part.keys)[:_KEYS_KEPT]
+        keys[part.reason] = (keys.get(part.reason, []) + part.keys)[:KEYS_KEPT]
     return [NotApplied(reason, count, keys[reason]) for reason, count in rows.items()]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Literal
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
@@ -10,6 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from twinspark.errors import BadRecordError, PipelineError
+from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage
 from twinspark.model.effect import Grain
 from twinspark.model.pipeline import Pipeline
@@ -21,6 +23,8 @@ from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, WINDOW, v
 from twinspark.steps.apply import apply_steps
 from twinspark.steps.counters import Counters
 from twinspark.steps.flow import Constraints, Flow
+from twinspark.steps.handover import Handover, add_time, hand_over, is_due
+from twinspark.steps.partials import Partials
 from twinspark.steps.sink_checks import check_all_columns
 
 _WHOLE = "scope"  # the key of a total that has no grouping column
@@ -36,8 +40,12 @@ class Plan:
     default_key: tuple[str, ...]
     unique_by: tuple[str, ...] | None  # columns that are sure to tell all rows apart
     find_window: Callable[[], Column] | None
+    window_of: Callable[[Column], Column] | None
     not_understood: str  # the first step of which nothing is known
     after_each_step: list[tuple[str, DataFrame]]
+    event_time: str | None
+    is_mergeable: bool  # its one aggregate can be continued by another run
+    partials: Partials
 
     @property
     def columns(self) -> list[str]:
@@ -66,11 +74,16 @@ class Plan:
             ) from None
         return window
 
-    def output(self, evolve_schema: bool) -> Output:
+    def rows_with_windows(self) -> DataFrame:
+        """With WINDOW, if any row depends on one."""
+        window = self.window()
+        return self.frame.select(*columns(self.columns), *([] if window is None else [window.alias(WINDOW)]))
+
+    def output(self, pipeline: str, evolve_schema: bool) -> Output:
         is_total = self.grain.kind == "totals"
         schema = StructType([self.frame.schema[name] for name in self.columns])
         is_provisional, has_windows = is_total or self.frame.isStreaming, self.grain.kind in ("windows", "filled")
-        return Output(schema, self.default_key, is_provisional, is_total, evolve_schema, has_windows)
+        return Output(schema, self.default_key, is_provisional, is_total, evolve_schema, has_windows, pipeline=pipeline)
 
 
 def constraints_for(pipeline: Pipeline, writers: Sequence[Writer], coverage: Coverage) -> Constraints:
@@ -88,10 +101,14 @@ def compile_plan(
     *,
     is_strict: bool = False,
     gathers_rejects: bool = False,
+    handover: Handover | None = None,
+    outcomes: Sequence[Outcome] = (),
+    until: Literal["handover", "aggregate", "end"] = "end",
 ) -> Plan:
     """Runs the reader's own steps and then `steps` over `records`, which is a batch or a stream that the reader gave.
 
-    A strict plan counts nothing and keeps no rejects, so a bad record fails its query.
+    A strict plan counts nothing and keeps no rejects, so a bad record fails its query. `outcomes` explain further
+    values of DROPPED_BY, after the reader's own. A plan that stops at the handover has that column in TIME.
     """
     counters = Counters(gathers_rejects)
     if is_strict:
@@ -100,30 +117,39 @@ def compile_plan(
         flow = Flow(
             records if ORIGIN in records.columns else records.select("*", row_as_origin(records)), constraints, counters
         )
-        for outcome in reader.outcomes:
+        for outcome in (*reader.outcomes, *outcomes):
             counters.new_mark(outcome)
     flow.owner = reader.label
-    after_each_step = [
-        (flow.step, flow.frame)
-        for chosen, label in ((reader.steps, "source step"), (steps, "step"))
-        for _ in apply_steps(flow, chosen, label)
-    ]
+    list(apply_steps(flow, reader.steps, "source step"))
+    for step in apply_steps(flow, steps):
+        if handover and is_due(flow, handover.column, step):
+            if until == "handover":
+                add_time(flow, handover.column)
+                break
+            hand_over(flow, handover)
+            handover = None
+        if until == "aggregate" and flow.grain.is_aggregate:
+            break
     flow.step = "the sinks"
-    key = _choose_key(flow, reader)
+    key = _choose_key(flow, reader) if until == "end" else ()
     flow.remove_dropped()
     grain = flow.grain
     is_unique = grain.is_key_unique and (
         grain.key is not None if grain.is_aggregate else key and not flow.multiplied_in
     )
     return Plan(
-        flow.frame,
-        grain,
-        counters,
-        key,
-        key if is_unique else None,
-        flow.find_window,
-        flow.not_understood,
-        after_each_step,
+        frame=flow.frame,
+        grain=grain,
+        counters=counters,
+        default_key=key,
+        unique_by=key if is_unique else None,
+        find_window=flow.find_window,
+        window_of=flow.window_of,
+        not_understood=flow.not_understood,
+        after_each_step=flow.after_each_step,
+        event_time=flow.event_time,
+        is_mergeable=flow.is_mergeable and grain.is_aggregate,
+        partials=flow.partials,
     )
 
 

@@ -1,33 +1,56 @@
 """Runs a pipeline over history."""
 
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import datetime
+
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.errors import PipelineError
+from twinspark.errors import PartialDataError, PipelineError, TwinsparkError, UsageError
 from twinspark.model.counts import Counts
-from twinspark.model.pipeline import Pipeline, has_same_records
-from twinspark.model.rank import batch_rank
+from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import RANK
-from twinspark.model.source import ReadRequest
-from twinspark.model.standing import Standing, horizon
-from twinspark.model.tally import surprises, tally
-from twinspark.plan.compiler import Plan, compile_plan, constraints_for
-from twinspark.plan.presums import presum_for
+from twinspark.model.source import LiveReader, Reader
+from twinspark.model.standing import Horizon, vouched_for
+from twinspark.model.units import RejectLimit
+from twinspark.model.writes import WriteReport
 from twinspark.plan.source_totals import totals_from_source
-from twinspark.run.ranking import seen_times, window_rank
-from twinspark.run.refusals import check_beginning, refuse_split_total, report_surprise
+from twinspark.run.backfill import TimeRange, rows_in, time_column, widened
+from twinspark.run.baselines import Baselines, aggregate_step, needs_baseline
+from twinspark.run.leaving import prepare_baseline, publish
+from twinspark.run.ranking import batch_ranks
+from twinspark.run.recompute import Recomputed, Recomputer
+from twinspark.run.refusals import check_beginning, refuse_compacted
 from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
 from twinspark.run.result import Result, sort_by
 from twinspark.run.sinks import Sinks
+from twinspark.run.stale import find_stale, scope_of
 from twinspark.spark.errors import translated_errors
-from twinspark.spark.expressions import columns
-from twinspark.spark.hidden_columns import WEIGHT, WINDOW
+from twinspark.spark.hidden_columns import WINDOW
 from twinspark.spark.rows import collect
 from twinspark.spark.session import check_session, get_spark
 
+log = logging.getLogger(__name__)
 _MAX_ROWS_SORTED = 100_000
+
+
+@dataclass(frozen=True)
+class BatchOptions:
+    limit: RejectLimit | None
+    from_live: bool = False
+    dry_run: bool = False
+    allow_partial: bool = False
+    evolve_schema: bool = False
+    only: TimeRange | None = None
+    time: str | None = None
+    prune: bool = False
+    adopt: bool = False
+    for_stream: bool = (
+        False  # a stream runs it for the baseline, so it leaves one even with no sinks, or else does nothing
+    )
 
 
 def run_batch(
@@ -40,66 +63,168 @@ def run_batch(
     max_rejects: int | str | None = None,
     allow_partial: bool = False,
     evolve_schema: bool = False,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    time: str | None = None,
+    prune: bool = False,
+    adopt: bool = False,
 ) -> Result:
-    """Runs the pipeline over its history, or its live topic, and writes only if every sink can take the result."""
-    settings = settings or Settings()
+    """Runs the pipeline over its history, or its live topic, and writes only if every sink can take the result.
+
+    `since` and `until` choose the windows or rows to write, by event time. `prune` also removes the rows that the
+    pipeline wrote and no longer produces, and with `adopt` also those of which the writer is not known.
+    """
+    if adopt and not prune:
+        raise UsageError("--adopt goes with --prune.")
+    limit = reject_limit(pipeline.max_rejects if max_rejects is None else max_rejects, bool(pipeline.sinks))
+    options = BatchOptions(
+        limit, from_live, dry_run, allow_partial, evolve_schema, TimeRange.parse(since, until), time, prune, adopt
+    )
+    return Batch(pipeline, settings or Settings(), options).run(spark)
+
+
+def open_sources(pipeline: Pipeline, settings: Settings, from_live: bool) -> tuple[Reader, LiveReader | None]:
+    """What the batch reads, and the live source if the batch may be continued there."""
     source = pipeline.live if from_live else pipeline.batch_source
     if source is None:
         raise PipelineError(f'pipeline "{pipeline.name}" has no live topic.')
-    limit = reject_limit(pipeline.max_rejects if max_rejects is None else max_rejects, bool(pipeline.sinks))
+    if pipeline.live is None or aggregate_step(pipeline) is None or (from_live and pipeline.is_split):
+        return source.open_reader(settings), None
+    if source == pipeline.live:
+        return (live := pipeline.live.open_live_reader(settings)), live
     reader = source.open_reader(settings)
-    sinks = Sinks(pipeline.sinks, settings).connect()
-    spark = check_session(spark) if spark else get_spark(settings)
-    with translated_errors():
-        coverage = reader.coverage()
-        constraints = constraints_for(pipeline, sinks.writers, coverage)
-        records = reader.read(spark, ReadRequest(presum=presum_for([*reader.steps, *pipeline.steps])))
-        plan = compile_plan(reader, records, pipeline.steps, constraints)
-        refuse_split_total(pipeline, plan)
-        check_beginning(plan, reader, coverage.lost, may_write_partial=allow_partial or not sinks)
-        result = Result(plan.columns, Counts(), planned=sinks.check(plan.output(evolve_schema), plan.is_grouped))
-        if dry_run:
+    if not pipeline.is_split:  # the same records through other steps, so the results may differ too
+        return reader, None
+    try:
+        return reader, pipeline.live.open_live_reader(settings)
+    except TwinsparkError as obstacle:
+        if needs_baseline(pipeline):
+            raise
+        log.warning("the batch reads only history, and leaves no baseline: %s", str(obstacle).splitlines()[0])
+        return reader, None
+
+
+class Batch:
+    def __init__(self, pipeline: Pipeline, settings: Settings, options: BatchOptions) -> None:
+        self._pipeline, self._settings, self._options = pipeline, settings, options
+        self._reader, self._live = open_sources(pipeline, settings, options.from_live)
+        self._sinks = Sinks(pipeline.sinks, settings, self._reader.cut_at).connect()
+
+    def run(self, spark: SparkSession | None) -> Result:
+        pipeline, options, sinks = self._pipeline, self._options, self._sinks
+        spark = check_session(spark) if spark else get_spark(self._settings)
+        with translated_errors(), ExitStack() as cached:
+            baselines = Baselines.open(pipeline, self._live, sinks) if self._live else None
+            recomputer = Recomputer(pipeline, spark, sinks, baselines)
+            whole = self._recompute(recomputer)
+            plan = whole.plan
+            result = Result(
+                plan.columns,
+                Counts(),
+                planned=sinks.check(plan.output(pipeline.name, options.evolve_schema), plan.is_grouped),
+            )
+            only, time = (
+                options.only and widened(options.only, plan),
+                time_column(plan, options.time or pipeline.handover if options.only else None),
+            )
+            frame = plan.rows_with_windows() if sinks or only else plan.rows
+            frame = rows_in(only, plan, frame, time) if only else frame
+            totals = (
+                plan.partials.totals if plan.is_mergeable and whole.is_twin and (sinks or options.for_stream) else None
+            )
+            if (options.dry_run and not options.prune) or (options.for_stream and totals is None):
+                return result
+            if totals is not None:
+                cached.callback(totals.persist().unpersist)
+            frame = self._materialize(whole, frame, result)
+            self._account_for_rejects(whole, result)
+            if sinks and not options.allow_partial:
+                refuse_compacted(whole.inputs[-1].reader, whole.coverage, whole.inputs[-1].counts, plan, sinks.writers)
+
+            ranked = frame.withColumn(RANK, batch_ranks(whole.coverage, self._horizon(whole, frame, only), plan)).drop(
+                WINDOW
+            )
+            scope = scope_of(whole, only, time, options.from_live and pipeline.is_split) if sinks else ""
+            stale = [
+                find_stale(each, ranked, result.row_count, scope, options.prune, options.adopt)
+                for each in sinks.writers
+            ]
+            if options.dry_run:
+                result.writes = [
+                    WriteReport(each.writer.name, stale=len(each.rows), stale_keys=each.keys()) for each in stale
+                ]
+                return result
+            sinks.validate(ranked, plan.unique_by)
+            baseline = None
+            if baselines and totals is not None:
+                with baselines.unless_needed("write"), translated_errors():
+                    lacks_records = bool(whole.joint.gap if whole.joint else whole.coverage.lost)
+                    baseline = prepare_baseline(baselines, whole, recomputer, only, lacks_records)
+            sinks.write_batch(ranked, options.adopt)
+            if baselines and baseline:
+                with baselines.unless_needed("write"):
+                    publish(baselines, baseline)
+            reports = sinks.report(ranked, result.row_count)
+            result.writes = [each.settle(report, options.prune) for each, report in zip(stale, reports, strict=True)]
+            result.written = sinks.names
             return result
 
-        window = plan.window() if sinks else None
-        frame = plan.frame.select(*columns(plan.columns), *([] if window is None else [window.alias(WINDOW)]))
-        if from_source := totals_from_source(reader, records, pipeline.steps, plan):
-            (frame, result.counts), readings = from_source, {}
-        collected = _materialize(frame, plan, sinks, result)
-        if not from_source:
-            readings = dict(plan.counters.read_batch(collected))
-            result.counts = tally(plan.counters.places, readings)
-        for surprise in surprises(plan.counters.places, readings):
-            report_surprise(surprise)
-        if result.counts.rejected:
-            writer = RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, settings) if sinks else None
-            one_by_one = plan
-            if WEIGHT in records.columns:
-                one_by_one = compile_plan(reader, reader.read(spark, ReadRequest()), pipeline.steps, constraints)
-            keep_rejects(one_by_one.counters.rejects, result.counts.rejected, str(source), writer, result)
-            refuse_too_many_rejects(result.counts, result, limit)
-        if sinks:
-            if window is None:
-                rank = F.lit(
-                    batch_rank(coverage.cut_at, Standing.OPEN if plan.grain.kind == "totals" else Standing.FINAL)
+    def _recompute(self, recomputer: Recomputer) -> Recomputed:
+        options, may_be_partial = self._options, self._options.allow_partial or not self._sinks
+        if options.from_live and self._pipeline.is_split:
+            if needs_baseline(self._pipeline) and not may_be_partial:
+                raise PartialDataError(
+                    "without its history, the live topic holds only a part of the total.\nLeave out --from-live."
                 )
-            else:
-                is_live = has_same_records(source, pipeline.live or source)
-                whole = horizon(coverage, seen_times(readings), constraints.lateness, is_live)
-                rank = window_rank(frame[WINDOW], whole, coverage.cut_at)
-            ranked = frame.withColumn(RANK, rank).drop(WINDOW)
-            result.writes = sinks.write_batch(ranked, result.row_count, plan.unique_by)
-            result.written = sinks.names
-        return result
+            whole = recomputer.from_one(self._reader, is_live=True, may_be_part=True)
+        else:
+            whole = recomputer.from_history(self._reader, options.allow_partial)
+        first = whole.inputs[0]
+        check_beginning(first.plan, first.reader, first.coverage.lost, may_be_partial)
+        return whole
 
+    def _horizon(self, whole: Recomputed, frame: DataFrame, only: TimeRange | None) -> Horizon | None:
+        if WINDOW not in frame.columns:
+            return None
+        horizon = whole.horizon()
+        if only and (self._options.allow_partial or not whole.inputs[0].coverage.is_log):
+            horizon = vouched_for(
+                horizon,
+                only.start,
+                only.end,
+                whole.coverage.cut_at - whole.constraints.lateness,
+                self._pipeline.live is not None,
+            )
+        for writer in self._sinks.writers:
+            writer.output = replace(writer.output, may_be_partial=horizon.may_be_partial)
+        return horizon
 
-def _materialize(frame: DataFrame, plan: Plan, sinks: Sinks, result: Result) -> DataFrame:
-    """The one scan of the source. Returns the frame whose `collect()` made it."""
-    result.frame = collected = frame.drop(WINDOW)
-    if sinks or not plan.grain.is_aggregate:
-        result.hold(frame)
-        result.row_count, collected = sinks.count_rows(frame)
-    if plan.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
-        result.collected = sort_by(collect(result.frame), plan.columns, plan.default_key)
-        result.row_count = len(result.collected)
-    return collected
+    def _materialize(self, whole: Recomputed, frame: DataFrame, result: Result) -> DataFrame:
+        """The one scan of the source. Returns the frame, which is now cached if it is to be written."""
+        plan, source, sinks = whole.plan, whole.inputs[-1], self._sinks
+        on_server = (
+            None if whole.joint else totals_from_source(source.reader, source.records, self._pipeline.steps, plan)
+        )
+        frame = on_server[0] if on_server else frame
+        result.frame = collected = frame.drop(WINDOW)
+        if sinks or not plan.grain.is_aggregate:
+            result.hold(frame)
+            result.row_count, collected = sinks.count_rows(frame)
+        if plan.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
+            result.collected = sort_by(collect(result.frame), plan.columns, plan.default_key)
+            result.row_count = len(result.collected)
+        result.counts = on_server[1] if on_server else whole.count(collected)
+        return frame
+
+    def _account_for_rejects(self, whole: Recomputed, result: Result) -> None:
+        pipeline, keeps = self._pipeline, self._sinks and not self._options.dry_run
+        for each in (each for each in whole.inputs if each.counts.rejected):
+            writer = (
+                RejectsWriter.open(pipeline.named_rejects, each.reader, pipeline.live, self._settings)
+                if keeps
+                else None
+            )
+            keep_rejects(each.rejects(), each.counts.rejected, str(each.reader.source), writer, result)
+        # After a baseline, a few records are no sample of the source.
+        if result.counts.rejected and not (whole.continued and self._options.limit is None):
+            refuse_too_many_rejects(result.counts, result, self._options.limit)

@@ -1,15 +1,18 @@
 """A stream's checkpoint: Spark's own files, and a manifest of what they are good for.
 
-Format 1: `twinspark.json`, and Spark's files under `spark/`. `imports.json` is a format of its own, and may be
-missing. A checkpoint may be on any Hadoop file system, which only the JVM can reach. Using it directly is no loss, as
-streams never run through Spark Connect.
+Format 1 is `twinspark.json`, and Spark's files under `spark/`. Format 2 adds the manifest's fields from `baseline` on,
+whose defaults are what format 1 means. `imports.json` is a format of its own, and may be missing.
+
+A checkpoint may be on any Hadoop file system, which only the JVM can reach. Using it directly is no loss, as streams
+never run through Spark Connect.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -20,11 +23,12 @@ from pyspark.sql import SparkSession
 
 from twinspark.config.home import home
 from twinspark.errors import CheckpointError
-from twinspark.model.coverage import Offsets
+from twinspark.model.baseline import Baseline
+from twinspark.model.coverage import FOREVER, Offsets, moment_of
 from twinspark.model.source import LiveReader
 from twinspark.spark.errors import summary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IMPORTS_VERSION = 1
 
 
@@ -36,6 +40,19 @@ class Manifest:
     layout: dict[str, Any]  # the schema that the state was built from
     start: dict[str, int]
     version: int = FORMAT_VERSION
+    baseline: dict[str, Any] | None = None  # the one that the state goes on from
+    began_at: int = 0  # a baseline with an earlier cut is no news. Times are in microseconds
+    whole_from: int = -FOREVER  # windows that start before this lack records
+    is_partial: bool = False  # the state lacks records, so a baseline that does is no loss
+    folder: str = "spark"
+
+    @property
+    def continued(self) -> Baseline | None:
+        return Baseline.from_json(self.baseline) if self.baseline else None
+
+    @property
+    def has_partial_windows(self) -> bool:
+        return self.whole_from > -FOREVER
 
     @property
     def start_offsets(self) -> Offsets:
@@ -60,10 +77,12 @@ class Checkpoint:
             given = unquote(parts.path) if parts.scheme else url
             self._local = (Path(given).expanduser() if given else home() / "checkpoints" / name).resolve()
         self.url = f"file:{self._local}" if self._local else str(url).rstrip("/")
-        self.spark_folder = f"{self.url}/spark"
 
     def __str__(self) -> str:
         return str(self._local or self.url)
+
+    def spark_folder(self, manifest: Manifest) -> str:
+        return f"{self.url}/{manifest.folder}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -147,22 +166,26 @@ class Checkpoint:
             raise CheckpointError(f"{self} has a folder `spark` that is no checkpoint.\nName another --checkpoint.")
         self._write("twinspark.partial", asdict(manifest))
         self._files.delete(self._path("twinspark.json"), False)
-        self._files.delete(self._path("spark"), True)
+        for file in self._files.listStatus(self._path("")):
+            if re.fullmatch(r"spark(-[0-9a-f]{12})?", str(file.getPath().getName())):
+                self._files.delete(file.getPath(), True)
         self._files.rename(self._path("twinspark.partial"), self._path("twinspark.json"))
 
     def next_offsets(self, manifest: Manifest, reader: LiveReader) -> Offsets:
         """Where the stream goes on."""
-        commits = self._path("spark/commits")
+        return self.end_of(self.last_commit(manifest), manifest, reader)
+
+    def last_commit(self, manifest: Manifest) -> int:
+        commits = self._path(f"{manifest.folder}/commits")
         files = self._files.listStatus(commits) if self._files.exists(commits) else []
-        finished = [int(name) for file in files if (name := str(file.getPath().getName())).isdigit()]
-        return self.end_of(max(finished, default=-1), manifest, reader)
+        return max((int(name) for file in files if (name := str(file.getPath().getName())).isdigit()), default=-1)
 
     def end_of(self, micro_batch: int, manifest: Manifest, reader: LiveReader) -> Offsets:
         if micro_batch < 0 or not manifest.start:
             return manifest.start_offsets
-        return reader.offsets_in(json.loads(self._read(f"spark/offsets/{micro_batch}").splitlines()[2]))
+        return reader.offsets_in(json.loads(self._read(f"{manifest.folder}/offsets/{micro_batch}").splitlines()[2]))
 
-    def time_of(self, micro_batch: int) -> datetime:
+    def time_of(self, micro_batch: int, manifest: Manifest) -> datetime:
         """What `current_timestamp()` is in that micro-batch."""
-        metadata = json.loads(self._read(f"spark/offsets/{micro_batch}").splitlines()[1])
-        return datetime.fromtimestamp(metadata["batchTimestampMs"] / 1000, UTC)
+        metadata = json.loads(self._read(f"{manifest.folder}/offsets/{micro_batch}").splitlines()[1])
+        return moment_of(metadata["batchTimestampMs"] * 1000)

@@ -64,7 +64,8 @@ class MicroBatches:
         self.rows_out = 0
         self._plan = plan
         self._last_measured = (time.monotonic(), 0)
-        self._failure: Exception | None = None
+        self.failure: Exception | None = None
+        self._counting = threading.Lock()
         started = threading.Event()
 
         def handle_and_remember_failure(batch: DataFrame, number: int) -> None:
@@ -73,7 +74,7 @@ class MicroBatches:
                 with translated_errors():
                     handle(MicroBatch(batch, number, self.query))
             except Exception as error:
-                self._failure = error  # Spark would pass on only its text
+                self.failure = error  # Spark would pass on only its text
                 raise
 
         counted = frame.observe(_OUTPUT, F.count(F.lit(1)).alias("rows"))
@@ -92,15 +93,19 @@ class MicroBatches:
             with translated_errors():
                 ended = bool(self.query.awaitTermination(seconds))  # type: ignore[arg-type]
         except TwinsparkError:
-            if self._failure is None:
+            if self.failure is None:
                 raise
-        if self._failure is not None:
-            raise self._failure
+        if self.failure is not None:
+            raise self.failure
         self.count_finished()
         return ended
 
     @translated_errors()
     def count_finished(self) -> None:
+        with self._counting:
+            self._count_finished()
+
+    def _count_finished(self) -> None:
         counted = self.last_report["batchId"] if self.last_report else -1
         latest = self.query.lastProgress
         if latest is None or latest.batchId <= counted:

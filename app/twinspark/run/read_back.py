@@ -26,7 +26,7 @@ def report_on_batch(writer: Writer, ranked: DataFrame, row_count: int) -> WriteR
     if writer.mode != "upserts" or row_count <= SAMPLED_ROWS:
         return report_on_all(writer, ranked, row_count)
     # No earlier write outranks a final row, unless its clock was ahead. Nor does any in a table that is new.
-    is_safe = F.col(RANK) >= (lowest_rank(Standing.FINAL, datetime.now(UTC)) if writer.existing_key else 0)
+    is_safe = F.col(RANK) >= (lowest_rank(Standing.FINAL, datetime.now(UTC)) if not writer.is_new else 0)
     sample = _compare(writer, ranked.where(is_safe).limit(SAMPLED_ROWS), SAMPLED_ROWS)
     if sample is None or sample.not_applied:
         return report_on_all(writer, ranked, row_count)
@@ -43,9 +43,14 @@ def report_on_sample(writer: Writer, ranked: DataFrame, row_count: int) -> Write
 
 
 def report_on_all(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport:
-    if writer.mode != "upserts" or not row_count:
-        return WriteReport(writer.name, row_count)
-    return _compare(writer, ranked, row_count) or WriteReport(writer.name, unchecked=row_count)
+    taken = 0
+    if writer.mode != "upserts":  # it takes every row, but a log may hold a part of a window back
+        ranked = ranked.where(F.col(RANK) < lowest_rank(Standing.OPEN, datetime.now(UTC)))
+        is_choosy = writer.mode == "log" and writer.output.key and writer.output.may_be_partial
+        taken = row_count - (ranked.count() if is_choosy else 0)
+    rest = row_count - taken
+    report = _compare(writer, ranked, rest) if rest else None
+    return WriteReport(writer.name, taken) + (report or WriteReport(writer.name, unchecked=rest))
 
 
 def as_stored(writer: Writer, ranked: DataFrame, row_count: int) -> Iterator[list[StoredRow]]:

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from twinspark.errors import DataError, PartialDataError, PipelineError
-from twinspark.model.coverage import Offsets
+from twinspark.model.counts import Counts
+from twinspark.model.coverage import Coverage, Offsets
 from twinspark.model.pipeline import Pipeline, has_same_records, is_same_place
 from twinspark.model.sink import Writer
 from twinspark.model.source import Reader
@@ -37,16 +38,31 @@ def refuse_split_total(pipeline: Pipeline, plan: Plan) -> None:
     if plan.grain.kind != "totals" or history is None or live is None or has_same_records(history, live):
         return
     other = "another part of it (since, until or record differs)" if is_same_place(history, live) else live
-    advice = 'Give the aggregate a window, such as "1 day".'
-    if not plan.grain.is_key_unique:
+    advice = (
+        'Say at which event time one takes over from the other: Pipeline(handover="paid_at"). An archive that has '
+        "_partition and _offset needs none, and nor does an aggregate with a window."
+    )
+    if not plan.is_mergeable:
         advice = (
-            f"If {plan.grain.step} groups by a window, declare that in steps.sql or steps.custom: "
-            'by=["day", "currency"], window="1 day", time="paid_at"'
+            f"Use steps.aggregate with handover=. Or, if {plan.grain.step} groups by a window, declare that in "
+            'steps.sql or steps.custom: by=["day", "currency"], window="1 day", time="paid_at"'
         )
     raise PipelineError(
-        f"an all-time total cannot take history from {history} and live data from {other}: "
+        f"an all-time total cannot simply take history from {history} and live data from {other}: "
         f"each would overwrite the other with a part of the total.\n{advice}"
     )
+
+
+def refuse_compacted(reader: Reader, coverage: Coverage, counts: Counts, plan: Plan, writers: Sequence[Writer]) -> None:
+    """The rows that are there may have counted records which compaction has removed since."""
+    offsets = sum(end - coverage.start.get(partition, 0) for partition, end in coverage.end.items())
+    has_holes = plan.grain.is_aggregate and counts.read < offsets and not coverage.is_selection
+    if has_holes and (used := [writer.name for writer in writers if not writer.is_new]) and reader.may_be_compacted():
+        raise PartialDataError(
+            f"{reader.label} is compacted, and holds {counts.read:,} records at {offsets:,} offsets. "
+            f"The totals in {used[0]} may include records that compaction has removed.\n"
+            "Nothing was written. To write anyway: --allow-partial"
+        )
 
 
 def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Self
 
 from pyspark.sql import DataFrame
@@ -11,7 +12,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from twinspark.config.settings import Settings
-from twinspark.errors import NotFoundError, PipelineError, did_you_mean
+from twinspark.errors import NotFoundError, PipelineError, ServerError, did_you_mean
+from twinspark.model.coverage import micros
 from twinspark.model.sink import Output, Sink, Writer
 from twinspark.model.writes import WriteReport
 from twinspark.plan.compiler import PLACE
@@ -25,7 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class Sinks:
-    def __init__(self, sinks: Sequence[Sink], settings: Settings) -> None:
+    def __init__(self, sinks: Sequence[Sink], settings: Settings, cut_at: datetime | None = None) -> None:
+        """`cut_at` is the earliest cut that a write of this run will be ranked by."""
+        self._opened_at = micros(cut_at or datetime.now(UTC)) // 1000 * 1000
         self.given = sinks
         self.writers = [sink.open_writer(settings) for index, sink in enumerate(sinks) if sink not in sinks[:index]]
         self._settings = settings
@@ -75,19 +79,32 @@ class Sinks:
             # Under a record's place, even equal rows are several things: two of one item in an order, say.
             refuse_duplicate_key(frame, key, even_if_equal=set(key) == set(PLACE))
 
-    def create(self) -> None:
+    def create(self, adopt: bool = False) -> None:
+        """Also notes in each table that this pipeline writes it or, with `adopt`, that all its rows are this one's."""
         for writer in self.writers:
             writer.create()
+            name, others = writer.output.pipeline, {} if adopt else dict(writer.writers)
+            since = 0 if writer.is_new or adopt else others.get(name, self._opened_at)
+            if (writers := others | {name: since}) != writer.writers:
+                try:
+                    writer.note_writers(writers)
+                    writer.writers = writers
+                except ServerError as refusal:
+                    log.warning("cannot note in %s who writes it, which --prune goes by: %s", writer.name, refusal)
 
-    def write_batch(self, ranked: DataFrame, row_count: int, unique_by: Sequence[str] | None) -> list[WriteReport]:
-        """Evaluates every row for every sink before it writes to any. `ranked` must be cached."""
+    def validate(self, ranked: DataFrame, unique_by: Sequence[str] | None) -> None:
+        """Evaluates every row for every sink, and writes nothing. `ranked` must be cached."""
         self.refuse_duplicate_keys(ranked, unique_by)
         for writer in self.writers:
             writer.validate(ranked)
-        self.create()
+
+    def write_batch(self, ranked: DataFrame, adopt: bool = False) -> None:
+        self.create(adopt)
         for position, writer in enumerate(self.writers):
             with self._telling_what_was_written(position):
                 writer.write(ranked)
+
+    def report(self, ranked: DataFrame, row_count: int) -> list[WriteReport]:
         reports = [report_on_batch(writer, ranked, row_count) for writer in self.writers]
         for report in reports:
             for reason in report.reasons:

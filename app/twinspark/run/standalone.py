@@ -66,7 +66,9 @@ def write(
         ranked = frame.withColumn(RANK, F.lit(rank)).persist()
         try:
             result.row_count, _ = opened.count_rows(ranked)
-            result.writes = opened.write_batch(ranked, result.row_count, unique_by=None)
+            opened.validate(ranked, unique_by=None)
+            opened.write_batch(ranked)
+            result.writes = opened.report(ranked, result.row_count)
         finally:
             ranked.unpersist()
     result.counts, result.written = Counts(result.row_count), opened.names

@@ -1,45 +1,40 @@
 """Runs a pipeline over live data."""
 
 import logging
-import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.errors import PipelineError, TwinsparkError
+from twinspark.errors import PipelineError, UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.pipeline import Pipeline
-from twinspark.model.sink import RANK
-from twinspark.model.source import LiveSource, ReadRequest
-from twinspark.model.tally import Readings
+from twinspark.model.source import LiveSource
 from twinspark.model.text import plural
 from twinspark.model.units import RejectLimit
-from twinspark.plan.compiler import Plan, compile_plan, constraints_for
-from twinspark.plan.presums import presum_for
+from twinspark.plan.compiler import constraints_for
 from twinspark.run import resuming
-from twinspark.run.checkpoint import Checkpoint
-from twinspark.run.micro_batches import MicroBatch, MicroBatches
+from twinspark.run.baselines import Baselines, needs_baseline
+from twinspark.run.batch import Batch, BatchOptions
+from twinspark.run.checkpoint import Checkpoint, Manifest
 from twinspark.run.progress import Progress
-from twinspark.run.ranking import stream_rank
 from twinspark.run.refusals import check_beginning, check_stream_keys, refuse_split_total
 from twinspark.run.result import Result, sort_by
 from twinspark.run.sinks import Sinks
 from twinspark.run.stream_output import StreamOutput
+from twinspark.run.stream_plan import StreamPlan
+from twinspark.run.stream_start import first_baseline, from_baseline, from_offsets, newer_baseline
+from twinspark.run.supervisor import Supervisor
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.session import check_session, get_spark
-from twinspark.steps.counters import gathered_rejects
 
 log = logging.getLogger(__name__)
-
-_STOP_GRACE_SECONDS = 15
-_SECONDS_BETWEEN_SCHEMA_CHECKS = 15
 
 
 def live_source(pipeline: Pipeline) -> LiveSource:
@@ -73,159 +68,177 @@ class Stream:
         watch: bool | None = None,
         max_rejects: int | str | None = None,
         same_logic: bool = False,
+        prune: bool = False,
     ) -> None:
-        settings = settings or Settings()
-        self.pipeline = pipeline
-        self.checkpoint = checkpoint_folder = Checkpoint(pipeline.name, checkpoint)
+        if prune and not rebuild:
+            raise UsageError("a stream takes --prune only with --rebuild.")
+        self.pipeline, self._settings = pipeline, settings or Settings()
+        self.checkpoint = Checkpoint(pipeline.name, checkpoint)
         limit = RejectLimit.parse(pipeline.max_rejects if max_rejects is None else max_rejects)
-        self._reader = reader = live_source(pipeline).open_live_reader(settings)
-        self._sinks = sinks = Sinks(pipeline.sinks, settings).connect()
-        self._batches: MicroBatches | None = None
-        self._late_reported, self._next_schema_check = 0, 0.0
-        self._reading_changes: list[str] = []
+        self._batch_options = BatchOptions(
+            limit, allow_partial=allow_partial, evolve_schema=evolve_schema, prune=prune, for_stream=True
+        )
+        self._reader = reader = live_source(pipeline).open_live_reader(self._settings)
+        self._sinks = sinks = Sinks(pipeline.sinks, self._settings).connect()
+        self._supervisor: Supervisor | None = None
+        self._first_batch: Result | None = None
+        self._late_reported, self._skip_lost = 0, skip_lost
         if appended := [writer.name for writer in sinks.writers if writer.mode == "appends"]:
             raise PipelineError(
                 f"{appended[0]} can only be appended to, so a stream would repeat rows there.\n"
                 "Stream to PostgreSQL, Cassandra or Kafka."
             )
-        first_offsets, coverage = reader.starting_offsets(start), reader.coverage()
-        self._constraints = constraints_for(pipeline, sinks.writers, coverage)
+        first_offsets, self._coverage = reader.starting_offsets(start), reader.coverage()
         with ExitStack() as resources, translated_errors():
             if not dry_run:
-                resources.enter_context(checkpoint_folder.locked())
-            self._spark = check_session(spark) if spark else get_spark(settings)
-            checkpoint_folder.attach(self._spark)
-            described = resuming.describe(pipeline, reader, sinks, first_offsets)
-            imported = resuming.imported_code(pipeline, reader)
-            stored = None if rebuild else checkpoint_folder.manifest()
-            self._manifest, self.is_resumed = stored or described, stored is not None
-            if stored:
-                resuming.refuse_changes(checkpoint_folder, stored, described)
-                if not same_logic:
-                    resuming.refuse_changed_imports(checkpoint_folder, imported)
-                resuming.check_nothing_lost(reader, checkpoint_folder.next_offsets(stored, reader), skip_lost)
-            if stored and start:
-                log.warning("the stream goes on from its checkpoint. To start it anew from %s: --rebuild", start)
-            self._plan = plan = self._compile(skip_lost)
-            refuse_split_total(pipeline, plan)
-            if not stored:
-                skipped = {partition: offset for partition, offset in first_offsets.items() if offset}
-                missing = coverage.lost if coverage.is_selection and not start else skipped
-                check_beginning(plan, reader, missing, may_write_partial=allow_partial or not sinks)
-            self._result = Result(
-                plan.columns, Counts(), planned=sinks.check(plan.output(evolve_schema), plan.is_grouped)
+                resources.enter_context(self.checkpoint.locked())
+            self._spark = check_session(spark) if spark else get_spark(self._settings)
+            self.checkpoint.attach(self._spark)
+            described, imported = (
+                resuming.describe(pipeline, reader, sinks, first_offsets),
+                resuming.imported_code(pipeline, reader),
             )
-            check_stream_keys(plan, sinks.writers)
+            self._baselines = (
+                Baselines.open(pipeline, reader, sinks, same_logic) if sinks or needs_baseline(pipeline) else None
+            )
+            stored = None if rebuild else self.checkpoint.manifest()
+            self.is_resumed = stored is not None
+            if stored:
+                resuming.refuse_changes(self.checkpoint, stored, described)
+                if not same_logic:
+                    resuming.refuse_changed_imports(self.checkpoint, imported)
+                planned = self._resume(stored, described, start)
+            else:
+                planned = self._begin(described, start, rebuild, dry_run)
+            self._result = Result(planned.plan.columns, Counts(), planned=self._check_sinks(planned))
             if dry_run:
                 return
-            rejects = RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, settings) if sinks else None
-            watch = not sinks if watch is None else watch
-            self._output = StreamOutput(sinks, self._result, str(reader.source), rejects, limit, watch, once)
+            rejects = (
+                RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, self._settings) if sinks else None
+            )
+            self._output = StreamOutput(
+                sinks, self._result, str(reader.source), rejects, limit, not sinks if watch is None else watch, once
+            )
+            if self._first_batch:
+                self._output.add_batch(planned.plan, self._first_batch)
             sinks.create()
-            if not stored:
-                checkpoint_folder.start_afresh(replace(described, identity=described.identity | sinks.identity()))
-            checkpoint_folder.note_imported_code(imported)
-            ranked = plan.rows.withColumn(RANK, stream_rank())
-            self._batches = MicroBatches(plan, ranked, self._handle, checkpoint_folder.spark_folder, once)
+            if planned.manifest is not stored:
+                planned.manifest = replace(planned.manifest, identity=described.identity | sinks.identity())
+                self.checkpoint.start_afresh(planned.manifest)
+            self.checkpoint.note_imported_code(imported)
+            self._supervisor = Supervisor(
+                pipeline.name, reader, self.checkpoint, self._baselines, self._output, self._plan, planned, once
+            )
             self._resources = resources.pop_all()
 
-    def _compile(self, skip_lost: bool) -> Plan:
-        reader, start = self._reader, self._manifest.start_offsets
-        request = ReadRequest(start, presum=presum_for([*reader.steps, *self.pipeline.steps]), skip_lost=skip_lost)
+    def _plan(self, manifest: Manifest) -> StreamPlan:
+        constraints = constraints_for(self.pipeline, self._sinks.writers, self._coverage)
+        return StreamPlan(
+            self.pipeline, self._spark, self._reader, constraints, manifest, self._baselines, self._skip_lost
+        )
 
-        def with_schema(version: dict[str, Any]) -> Plan:
-            reader.pin_schema(version)
-            records = reader.read_stream(self._spark, request)
-            return compile_plan(reader, records, self.pipeline.steps, self._constraints, gathers_rejects=not start)
+    def _check_sinks(self, planned: StreamPlan) -> list[str]:
+        plan = planned.plan
+        output = plan.output(self.pipeline.name, self._batch_options.evolve_schema)
+        created = self._sinks.check(
+            replace(output, may_be_partial=planned.manifest.has_partial_windows), plan.is_grouped
+        )
+        check_stream_keys(plan, self._sinks.writers)
+        return created
 
-        # State has the types of the schema that it was built from, so newer records are resolved to that one.
-        plan, latest = with_schema(self._manifest.layout), reader.schema_version()
-        has_state = plan.grain.kind != "records" or plan.counters.deduplications
-        return plan if has_state or latest == self._manifest.layout else with_schema(latest)
+    def _resume(self, stored: Manifest, described: Manifest, start: str | None) -> StreamPlan:
+        if start:
+            log.warning("the stream goes on from its checkpoint. To start it anew from %s: --rebuild", start)
+        if self._baselines and (newer := newer_baseline(self._baselines, stored, self._baselines.stored())):
+            return self._plan(from_baseline(described, newer))
+        resuming.check_nothing_lost(self._reader, self.checkpoint.next_offsets(stored, self._reader), self._skip_lost)
+        planned = self._plan(stored)
+        if self.pipeline.is_split and planned.plan.is_mergeable and not stored.baseline:
+            log.warning("this stream's windows hold only the topic's records, and not yet history's. Run a batch.")
+        return planned
 
-    def _handle(self, batch: MicroBatch) -> None:
-        self._output.handle(self._plan, batch, lambda readings: self._rejects_of(batch.number, readings))
+    def _begin(self, described: Manifest, start: str | None, rebuild: bool, dry_run: bool) -> StreamPlan:
+        pipeline, reader, coverage, baselines = self.pipeline, self._reader, self._coverage, self._baselines
+        skipped = {partition: offset for partition, offset in described.start_offsets.items() if offset}
+        missing = coverage.lost if coverage.is_selection and not start else skipped
+        plain = self._plan(from_offsets(described, coverage, start, lacks_records=bool(missing)))
+        if baselines and (plain.plan.is_mergeable or needs_baseline(pipeline)):
 
-    def _rejects_of(self, number: int, readings: Readings) -> DataFrame:
-        """Reads the micro-batch's records again, as a batch. A second branch in the query would slow every one."""
-        reader = self._reader
-        if not self._manifest.start:  # it has no offsets to read by
-            return gathered_rejects(self._spark, readings)
-        previous, end = (self.checkpoint.end_of(each, self._manifest, reader) for each in (number - 1, number))
-        first = reader.first_offsets()
-        start = {p: min(end[p], max(previous.get(p, 0), first.get(p, 0))) for p in end}
-        constraints = replace(self._constraints, replay_of=self.checkpoint.time_of(number))
-        records = reader.read(self._spark, ReadRequest(start, end))
-        return compile_plan(reader, records, self.pipeline.steps, constraints).counters.rejects
-
-    def _warn_of_reading_changes(self) -> None:
-        if time.monotonic() < self._next_schema_check:
-            return
-        self._next_schema_check = time.monotonic() + _SECONDS_BETWEEN_SCHEMA_CHECKS
-        with suppress(TwinsparkError):  # an outage is the query's to survive or report
-            if (changes := self._reader.reading_changes()) and changes != self._reading_changes:
-                self._reading_changes = changes
-                log.warning(
-                    "the schema of %s has changed, so a batch reads records otherwise than this stream does: %s. "
-                    "To read them alike, start the stream with --rebuild.",
-                    self._reader.label,
-                    "; ".join(changes),
+            def run_batch() -> None:
+                if not dry_run:
+                    self._check_sinks(plain)  # what a stream would refuse is refused before the batch writes
+                self._first_batch = Batch(pipeline, self._settings, replace(self._batch_options, dry_run=dry_run)).run(
+                    self._spark
                 )
+                self._sinks = baselines.sinks = Sinks(pipeline.sinks, self._settings).connect()
+
+            is_wanted = pipeline.is_split or bool(coverage.lost) or reader.may_be_compacted()
+            if found := first_baseline(baselines, start, is_wanted, rebuild, run_batch):
+                return self._plan(from_baseline(described, found))
+            if dry_run and self._first_batch:
+                return plain
+        refuse_split_total(pipeline, plain.plan)
+        check_beginning(
+            plain.plan, reader, missing, may_write_partial=self._batch_options.allow_partial or not self._sinks
+        )
+        return plain
 
     @property
     def result(self) -> Result:
         """The counts so far, and the rows that this run has changed if they are watched."""
-        if self._batches is None:
+        if self._supervisor is None:
             return self._result
-        self._batches.count_finished()
-        watched = self._output.watched
-        rows = sort_by(list((watched or {}).values()), self._plan.columns, self._plan.default_key)
+        self._supervisor.count_finished()
+        watched, plan = self._output.watched, self._supervisor.planned.plan
+        rows = sort_by(list((watched or {}).values()), plan.columns, plan.default_key)
         return replace(
             self._result,
-            counts=self._batches.counts,
+            counts=self.counts,
             collected=rows,
-            row_count=self._batches.rows_out if watched is None else len(rows),
+            row_count=self._supervisor.rows_out if watched is None else len(rows),
             written=self._sinks.names,
             writes=list(self._output.writes),
         )
 
     @property
     def query(self) -> StreamingQuery:
-        """Spark's own handle on it."""
-        assert self._batches is not None, "a dry run starts no query"
-        return self._batches.query
+        """Spark's own handle on it. When the stream moves to a newer baseline, that query ends and another begins."""
+        assert self._supervisor is not None, "a dry run starts no query"
+        return self._supervisor.batches.query
 
     @property
     def counts(self) -> Counts:
-        """As of the last `wait`."""
-        return self._batches.counts if self._batches else Counts()
+        """As of the last `wait`, with those of the batch that the stream ran first, if it ran one."""
+        before = self._first_batch.counts if self._first_batch else Counts()
+        return before + self._supervisor.counts if self._supervisor else Counts()
 
     @property
     def progress(self) -> Progress:
-        assert self._batches is not None
-        return self._batches.progress(self._reader)
+        assert self._supervisor is not None
+        return replace(self._supervisor.batches.progress(self._reader), counts=self.counts)
 
     def wait(self, seconds: float) -> bool:
         """Returns whether the stream has ended, and raises whatever made it fail."""
-        if self._batches is None:
+        if self._supervisor is None:
             return True
-        ended = self._batches.wait(seconds)
-        self._warn_of_reading_changes()
-        if (late := self._batches.counts.late) > self._late_reported:
+        ended = self._supervisor.wait(seconds)
+        if (late := self._supervisor.counts.late) > self._late_reported:
+            has_handover = (baseline := self._supervisor.planned.manifest.continued) and baseline.handover
             log.warning(
-                "%s came more than %s late, and the stream left them out. "
+                "%s came more than %s late%s, and the stream left them out. "
                 "A batch over a source that holds them puts them in.",
                 plural(late - self._late_reported, "record"),
                 self.pipeline.lateness,
+                ", or with a time before the handover" if has_handover else "",
             )
             self._late_reported = late
         return ended
 
     def stop(self) -> Result:
         """Lets the micro-batch under way finish if it can. One that is cut short is replayed on the next start."""
-        if self._batches is not None:
+        if self._supervisor is not None:
             with self._resources:
-                self._batches.stop(_STOP_GRACE_SECONDS)
+                self._supervisor.stop()
         return self.result
 
     def __enter__(self) -> Self:

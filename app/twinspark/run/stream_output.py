@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -49,6 +50,26 @@ class StreamOutput:
         self._counts = Counts()
         self._warned: set[tuple[str, str]] = set()
 
+    @property
+    def has_sinks(self) -> bool:
+        return bool(self._sinks)
+
+    def add_batch(self, plan: Plan, batch: Result) -> None:
+        """The batch that the stream ran first is a part of its result."""
+        self.writes = batch.writes or self.writes
+        self._result.rejects, self._result.rejects_topic = batch.rejects, batch.rejects_topic
+        if batch.frame is not None:
+            self.remember(plan, batch.frame)
+        batch.release()
+
+    def refit(self, plan: Plan, may_be_partial: bool) -> None:
+        """A baseline may have wider types than the topic."""
+        for writer in self._sinks.writers:
+            output = plan.output(writer.output.pipeline, writer.output.evolve_schema)
+            writer.output = replace(writer.output, schema=output.schema, may_be_partial=may_be_partial)
+            writer.connect()
+            writer.check()
+
     def handle(self, plan: Plan, batch: MicroBatch, find_rejects: Callable[[Readings], DataFrame]) -> None:
         """Spark commits the micro-batch when this returns."""
         sinks, rows = self._sinks, batch.rows
@@ -56,7 +77,8 @@ class StreamOutput:
         reads_back = has_tables and time.monotonic() >= self._next_read_back
         may_stop = self._limit or any(place.may in ("keeps", "drops") for place in plan.counters.places)
         is_read_once = len(sinks.writers) == 1 and self.watched is None and not sinks.doubtful_keys(plan.unique_by)
-        is_cached = may_stop or reads_back or not is_read_once
+        may_be_partial = any(writer.output.may_be_partial and writer.mode == "log" for writer in sinks.writers)
+        is_cached = may_stop or may_be_partial or reads_back or not is_read_once
         if is_cached:
             rows.persist()
         try:

@@ -42,6 +42,11 @@ def to_json(value: Column) -> Column:
     return F.to_json(value, _EXACT_JSON)
 
 
+def from_json(text: Column, schema: StructType) -> Column:
+    """Reads what `to_json` wrote."""
+    return F.from_json(text, schema, _EXACT_JSON | {"mode": "FAILFAST"})
+
+
 def text_of(*parts: str | Column) -> Column:
     """Text and values joined into a message. A long value is cut short."""
     shown = (

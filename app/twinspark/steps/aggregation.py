@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DoubleType, FloatType, NumericType, StringType
+from pyspark.sql.types import DoubleType, FloatType, LongType, NumericType, StringType
 
 from twinspark.errors import UsageError
+from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import column, columns, record_count, text_of
-from twinspark.spark.hidden_columns import WINDOW
+from twinspark.spark.hidden_columns import WEIGHT, WINDOW
 from twinspark.steps.fields import Field
 from twinspark.steps.flow import Flow
+from twinspark.steps.partials import Partials, finished, merged, parts_of, united, wider
 from twinspark.steps.sink_checks import check_grouping_keys
 from twinspark.steps.step import step
 from twinspark.steps.values import MONEY, convert
@@ -61,26 +63,57 @@ def aggregate(
         raise UsageError(f"two results have one name: {', '.join(names)}\nName one otherwise, as in amount:total.")
 
     added_up = [measure.field for measure in measures if measure.function in ("sum", "avg")]
-    results = [_result(flow, measure, measure.field in added_up).alias(measure.name) for measure in measures]
+    values = [_value(flow, measure, measure.field in added_up) for measure in measures]
     check_grouping_keys(flow, as_list(by))
-    groups = [key.value.alias(key.name) for key in keys]
+    groups, earlier = {key.name: key.value for key in keys}, flow.constraints.continues
     if window and time:
         flow.frame = flow.frame.drop(WINDOW)
-        add_windows(flow, window, time, zone)
-        totals = flow.frame.groupBy(*groups, WINDOW).agg(*results)
-        totals = totals.withColumns({"window_start": F.col(WINDOW)["start"], "window_end": F.col(WINDOW)["end"]})
-        flow.frame = totals.select(*columns(names), WINDOW)
+        add_windows(flow, window, time, zone, earlier.closed_until if earlier else -FOREVER)
+        groups[WINDOW] = F.col(WINDOW)
     else:
         flow.remove_dropped()
-        flow.frame = flow.frame.groupBy(*groups).agg(*results)
+    results = [
+        (record_count(flow.frame) if value is None else _FUNCTIONS[measure.function](value)).alias(measure.name)
+        for measure, value in zip(measures, values, strict=True)
+    ]
+    grouping = [value if name == WINDOW else value.alias(name) for name, value in groups.items()]
+    totals = flow.frame.groupBy(*grouping).agg(*results)
+    if earlier and flow.is_mergeable:
+        totals = _in_parts(flow, grouping, dict(zip(measures, values, strict=True)), totals, earlier)
+    if window:
+        totals = totals.withColumns({"window_start": F.col(WINDOW)["start"], "window_end": F.col(WINDOW)["end"]})
+        totals = totals.select(*columns(names), WINDOW)
+    flow.frame = totals
     flow.grain = Grain(
         "windows" if window and flow.grain.kind != "totals" else "totals",
         flow.step,
         key=(*(key.name for key in keys), *bounds[:1]),
+        window_start="window_start" if window else None,
         changing=frozenset(measure.name for measure in measures),
         never_emptied=frozenset(measure.name for measure in measures),
     )
     flow.find_window = lambda: F.struct(column("window_start").alias("start"), column("window_end").alias("end"))
+
+
+def _in_parts(
+    flow: Flow, grouping: list[Column], values: dict[Measure, Column | None], plain: DataFrame, earlier: Partials
+) -> DataFrame:
+    """The rows of `plain`, with what the run goes on from merged in. The flow keeps the merged parts."""
+    weight = F.col(WEIGHT) if WEIGHT in flow.frame.columns else F.lit(1).cast("long")
+    parts: dict[str, Column] = {}
+    for measure, value in values.items():
+        kind = measure.field.type if measure.field else LongType()
+        parts |= parts_of(measure.function, measure.name, weight if value is None else value, kind)
+    rows = flow.frame.select(*grouping, *(value.alias(name) for name, value in parts.items()))
+    keys = rows.columns[: len(grouping)]
+    if earlier.totals is not None:
+        rows = united(rows, earlier.totals.toDF(*rows.columns))
+    totals = flow.partials.totals = rows.groupBy(*columns(keys)).agg(*merged(list(parts)))
+    own = {measure.name: plain.schema[measure.name].dataType for measure in values}
+    types = {name: wider(name, kind, earlier.result_types.get(name, kind)) for name, kind in own.items()}
+    flow.partials.result_types = types
+    results = (finished(m.function, m.name, types[m.name], totals).alias(m.name) for m in values)
+    return totals.select(*columns(keys), *results)
 
 
 def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
@@ -98,10 +131,11 @@ def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
     return measures
 
 
-def _result(flow: Flow, measure: Measure, is_added_up: bool) -> Column:
+def _value(flow: Flow, measure: Measure, is_added_up: bool) -> Column | None:
+    """What each record gives to the measure. None for a count."""
     field = measure.field
     if field is None:
-        return record_count(flow.frame)
+        return None
     value = field.value
     if measure.function in ("sum", "avg"):
         if isinstance(field.type, StringType | DoubleType | FloatType):
@@ -116,4 +150,4 @@ def _result(flow: Flow, measure: Measure, is_added_up: bool) -> Column:
             value = convert(field, MONEY)
         elif not flow.constraints.replay_of:
             log.warning('%s is text, so its %s is alphabetical: "9" comes after "10".', field.name, measure.function)
-    return _FUNCTIONS[measure.function](value)
+    return value

@@ -13,9 +13,10 @@ from twinspark.steps.step import Step
 from twinspark.steps.user_code import apply_function
 
 
-def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> Iterator[Flow]:
-    """Yields the flow after each step."""
+def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> Iterator[Transform]:
+    """Yields each step before it is applied."""
     for number, step in enumerate(steps, 1):
+        yield step
         flow.step = f"{label} {number} ({_name(step)})"
         columns = flow.columns
         try:
@@ -28,7 +29,7 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
             raise PipelineError(f"{flow.step}: {summary(error)}\nIts input's fields: {', '.join(columns)}") from error
         except Exception as error:
             raise PipelineError(f"{flow.step} raised {type(error).__name__}: {error}") from error
-        yield flow
+        flow.after_each_step.append((flow.step, flow.frame))
 
 
 def _name(step: Transform) -> str:

@@ -1,13 +1,15 @@
 """De-duplication."""
 
-from pyspark.sql import Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from twinspark.model.counts import Outcome
+from twinspark.model.coverage import FOREVER
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import columns, to_json
 from twinspark.spark.hidden_columns import ORIGIN, TIME
 from twinspark.steps.flow import Flow
+from twinspark.steps.partials import Partials, united
 from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
 
@@ -22,10 +24,15 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     a batch always keeps the same one, and a stream keeps the first that it sees.
     """
     if flow.grain.kind != "records":
+        flow.is_mergeable = False
         flow.refuse_in_stream("it follows an aggregate or a fill. De-duplicate before that.")
     keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
-    use_event_time(flow, time)
+    earlier = flow.constraints.continues
+    keys_from = earlier.keys_from if earlier else -FOREVER
+    use_event_time(flow, time, is_late=F.unix_micros(F.col(TIME)) < keys_from if keys_from > -FOREVER else None)
     frame = flow.frame.withColumns(keys)
+    if earlier:
+        frame = _without_earlier_keys(flow, frame, [*keys, TIME], earlier)
     if flow.is_stream:
         frame = frame.dropDuplicates([*keys, TIME])
     else:
@@ -38,3 +45,14 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     if flow.counters and flow.is_counting:
         flow.counters.expect_loss(Outcome(flow.step, "duplicates"))
         flow.counters.deduplications.append(flow.step)
+
+
+def _without_earlier_keys(flow: Flow, frame: DataFrame, names: list[str], earlier: Partials) -> DataFrame:
+    """A record's first copy may be in what this run goes on from. Also notes the keys that this run leaves."""
+    position, own = len(flow.partials.keys), frame.select(*names)
+    seen = earlier.keys[position] if position < len(earlier.keys) else None
+    flow.partials.keys.append(own if seen is None or flow.is_stream else united(own, seen))
+    if seen is None:
+        return frame
+    theirs = seen.toDF(*(f"seen{name}" for name in names))
+    return frame.join(theirs, [F.col(name).eqNullSafe(F.col(f"seen{name}")) for name in names], "left_anti")

@@ -39,6 +39,7 @@ def fill_mean(
     A stream writes a row at once, and again whenever the mean moves.
     """
     flow.refuse_second_aggregation()
+    flow.is_mergeable = False
     filled = [_as_real_values(flow, flow.field(name), sentinel) for name in names]
     check_all_columns(flow)
     flow.frame = flow.frame.withColumnRenamed(WINDOW, _OWN_WINDOW)

@@ -7,7 +7,7 @@ step that must not see them, because each counter ends Spark's fused code.
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -20,6 +20,7 @@ from twinspark.spark.expressions import failure
 from twinspark.spark.hidden_columns import DROPPED_BY, REASON, visible
 from twinspark.steps.counters import Counters
 from twinspark.steps.fields import Field, find_field
+from twinspark.steps.partials import Partials
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Constraints:
     max_future: timedelta | None = None
     writers: Sequence[Writer] = ()
     adds_place: bool = True  # a table with no key gets each record's place as one
+    # Set where the aggregate is to be computed in parts that can be merged: what it goes on from, if anything.
+    continues: Partials | None = None
+    marked_partitions: tuple[int, ...] = ()  # those whose latest event time is measured
     # Partitions that have lost their beginning. History is whole only from the latest of their first event times.
     lost_partitions: tuple[int, ...] = ()
     # Set for a batch that goes over a micro-batch again to find its rejects: the time at which that one ran.
@@ -48,6 +52,13 @@ class Flow:
         self.is_stream = frame.isStreaming
         self.watermark: tuple[str, dict[str, object]] | None = None  # its column, and Spark's mark for it
         self.find_window: Callable[[], Column] | None = None  # WINDOW from visible columns, should it be lost
+        self.window_of: Callable[[Column], Column] | None = None  # the window of a moment, as the last such step has it
+        self.after_each_step: list[tuple[str, DataFrame]] = []
+        self.partials = Partials()  # what it leaves for another run
+        self.is_mergeable = (
+            True  # false once a step has kept state, or looked across rows, in a way that none can carry on
+        )
+        self.event_time: str | None = None  # the column that the last step with an event time went by
         # The first step after which a row cannot be traced to its record, or a record may have several rows, or
         # nothing is known of the rows.
         self.origin_lost_in = self.multiplied_in = self.not_understood = ""
@@ -82,9 +93,9 @@ class Flow:
         self.grain = self.grain.with_column(target.path[0], target.path[:1])
         self.frame = target.replaced_in(self.frame, value)
 
-    def keep_where(self, condition: Column) -> None:
+    def keep_where(self, condition: Column, others: Literal["filtered", "duplicates", "late"] = "filtered") -> None:
         if self.counters and self.is_counting:
-            self._mark(~F.coalesce(condition, F.lit(False)), self.counters.new_mark(Outcome(self.step, "filtered")))
+            self._mark(~F.coalesce(condition, F.lit(False)), self.counters.new_mark(Outcome(self.step, others)))
         else:
             self.frame = self.frame.where(condition)
 
@@ -116,6 +127,7 @@ class Flow:
 
     def refuse_second_aggregation(self) -> None:
         if self.grain.kind != "records":
+            self.is_mergeable = False
             self.refuse_in_stream("it follows an aggregate or a fill, and a stream can have only one.")
 
     def refuse_taking_back(self, selects_by: Collection[str]) -> None:

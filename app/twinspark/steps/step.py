@@ -72,5 +72,6 @@ def traced(flow: Flow, expression: Expression) -> TracedExpression:
     value = expression if isinstance(expression, Column) else expression()
     found = trace(as_input(flow.frame).select(value.alias(_VALUE)))
     if found.has(Operator.WINDOW_FUNCTION):
+        flow.is_mergeable = False
         flow.remove_dropped()
     return TracedExpression(value, found)

@@ -16,6 +16,7 @@ from twinspark.steps.step import step
 # Spark's cast alone would also take "2025", and "10:00" as a time today.
 _ISO_DATE = r"^\s*\d{4}-\d\d-\d\d"
 _ISO_OFFSET = r"\d:\d\d(\.\d+)?\s*([A-Za-z]|[+-]\d)"
+PARTITION_GROUPS = 16  # a measure for each of hundreds of partitions would slow the scan
 
 
 @step
@@ -28,11 +29,11 @@ def parse_timestamp(
     taken as the first. An empty value is rejected, unless `optional`.
     """
     field = flow.field(name)
-    moment = _timestamp(flow, field, as_list(formats), check_time_zone(zone), optional)
+    moment = as_timestamp(flow, field, as_list(formats), check_time_zone(zone), optional)
     flow.assign(into, moment, field.path[:1]) if into else flow.replace(field, moment)
 
 
-def _timestamp(flow: Flow, field: Field, formats: list[str], zone: str, optional: bool) -> Column:
+def as_timestamp(flow: Flow, field: Field, formats: list[str], zone: str, optional: bool) -> Column:
     if not isinstance(field.type, TimestampType | TimestampNTZType | DateType | StringType) and not formats:
         flow.fail(
             f'"{field.name}" is {field.type.simpleString()}, not a time.\n'
@@ -73,16 +74,20 @@ def _in_zone(wall_clock: Column, zone: str) -> Column:
     return F.when(F.from_utc_timestamp(moment, zone) == wall_clock, moment)
 
 
-def use_event_time(flow: Flow, name: str, zone: str = "UTC", measure_range: bool = False) -> None:
+def use_event_time(
+    flow: Flow, name: str, zone: str = "UTC", measure_range: bool = False, is_late: Column | None = None
+) -> None:
     """Puts a column into TIME, removes the dropped rows, and gives a stream its watermark."""
     field = flow.field(name)
-    flow.assign(TIME, _timestamp(flow, field, [], zone, optional=False), field.path[:1])
-    time = F.col(TIME)
+    flow.assign(TIME, as_timestamp(flow, field, [], zone, optional=False), field.path[:1])
+    time, flow.event_time = F.col(TIME), field.name
     if flow.constraints.max_future is not None:
         # One such record would move the watermark past every record that is yet to come.
         now = F.lit(flow.constraints.replay_of) if flow.constraints.replay_of else F.current_timestamp()
         horizon = now + F.lit(flow.constraints.max_future)
         flow.reject_where(F.when(time > horizon, text_of(f"{name} is ", time, ", which is in the future")))
+    if is_late is not None:  # for a stream that goes on from a baseline, whose watermark Spark does not know
+        flow.keep_where(~is_late, "late")
     flow.remove_dropped(**({} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")))
     if not flow.is_stream:
         return
@@ -106,4 +111,7 @@ def _range_of_time(flow: Flow, prefix: str) -> dict[str, Column]:
     if ORIGIN in flow.frame.columns:
         for partition in flow.constraints.lost_partitions:
             measures[f"{prefix}_first_{partition}"] = F.min(F.when(F.col(ORIGIN)["partition"] == partition, micros))
+        for group in {partition % PARTITION_GROUPS for partition in flow.constraints.marked_partitions}:
+            is_in_group = F.col(ORIGIN)["partition"] % PARTITION_GROUPS == group
+            measures[f"{prefix}_newest_{group}"] = F.max(F.when(is_in_group, micros))
     return measures

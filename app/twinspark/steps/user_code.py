@@ -1,8 +1,9 @@
 """Steps that users write themselves: a function, or SQL. They may declare what they do, and their plan is checked."""
 
+import functools
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from pyspark.sql import Column, DataFrame
@@ -102,6 +103,8 @@ def apply_function(flow: Flow, function: Transform, declared: Declaration = Decl
         flow.fail(f'it is declared with effect="{declared.effect}", but it combines rows.')
     effect = declared.effect or found.effect
     _refuse_what_a_stream_cannot_do(flow, found, effect)
+    if effect == "combines" or found.has(Operator.DEDUPLICATES, Operator.SORTS_OR_LIMITS, Operator.WINDOW_FUNCTION):
+        flow.is_mergeable = False
     if not (found.is_understood or declared.effect):
         _warn_not_understood(flow)
 
@@ -186,10 +189,13 @@ def _combine(flow: Flow, found: Trace, declared: Declaration) -> None:
     if declared.window and declared.time:
         time = declared.time.lower()
         of_time = [key for key in keys if any(time.startswith(each.lower()) for each in found.inputs[key.name])]
-        starts = [start for key in of_time or keys if (start := _as_moment(key, declared.zone)) is not None]
+        starts = {key.name: start for key in of_time or keys if (start := _as_moment(key, declared.zone)) is not None}
         if not starts:
             flow.fail("none of the columns in by= is a date, a timestamp or Spark's window(), so none is a window.")
-        window = window_of(F.array_min(F.array(*starts)), declared.window, declared.zone)
+        if len(starts) == 1 and declared.zone == "UTC":
+            flow.grain = replace(flow.grain, window_start=next(iter(starts)))
+        window = window_of(F.array_min(F.array(*starts.values())), declared.window, declared.zone)
+        flow.window_of = functools.partial(window_of, size=declared.window, zone=declared.zone)
         flow.frame, flow.find_window = flow.frame.withColumn(WINDOW, window), lambda: window
 
 

@@ -3,6 +3,7 @@
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from twinspark.model.coverage import FOREVER
 from twinspark.model.units import check_time_zone, parse_window
 from twinspark.spark.hidden_columns import TIME, WINDOW
 from twinspark.steps.flow import Flow
@@ -13,12 +14,14 @@ _WEEK = 7 * 24 * _HOUR
 _FIRST_MONDAY = 4 * 24 * _HOUR
 
 
-def add_windows(flow: Flow, size: str, time: str, zone: str) -> None:
+def add_windows(flow: Flow, size: str, time: str, zone: str, closed_until: int = -FOREVER) -> None:
     """Puts each row's window into WINDOW, and removes the dropped rows."""
-    span = window_of(F.col(TIME), size, zone)
-    use_event_time(flow, time, zone, measure_range=True)
+    window = window_of(F.col(TIME), size, zone)
+    flow.window_of = lambda moment: window_of(moment, size, zone)
+    is_late = F.unix_micros(window["end"]) <= closed_until if closed_until > -FOREVER else None
+    use_event_time(flow, time, zone, measure_range=True, is_late=is_late)
     # With the watermark's mark on it, Spark frees a window's state once the watermark passes its end.
-    marked = span.alias(WINDOW, metadata=flow.watermark[1] if flow.watermark else {})
+    marked = window.alias(WINDOW, metadata=flow.watermark[1] if flow.watermark else {})
     flow.frame = flow.frame.select("*", marked).drop(TIME)
 
 

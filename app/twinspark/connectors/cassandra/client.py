@@ -122,6 +122,11 @@ def dropped_columns(session: Any, keyspace: str, table: str) -> set[str]:
     return {row.column_name for row in session.execute(query, [keyspace, table])}
 
 
+def comment_of(session: Any, keyspace: str, table: str) -> str | None:
+    query = "SELECT comment FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"
+    return next((row.comment for row in session.execute(query, [keyspace, table])), None)
+
+
 def keyspace_ddl(session: Any, keyspace: str, replication: int | dict[str, int] | None) -> str:
     """By default, up to three copies in each datacenter."""
     if not isinstance(replication, dict):

@@ -1,7 +1,7 @@
 """A Cassandra table. A row's rank is its write timestamp, so Cassandra itself picks the winner."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cassandra import Unauthorized
@@ -20,6 +20,7 @@ from twinspark.connectors.cassandra.table import CassandraTable
 from twinspark.connectors.cassandra.types import SPARK_TYPES, as_held, cql_type
 from twinspark.connectors.fitting import SAMPLED_ROWS, FittingWriter
 from twinspark.errors import DataError, SchemaError
+from twinspark.model.ownership import with_writers, writers_in
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.spark.expressions import failure, text_of
 
@@ -34,6 +35,7 @@ class CassandraWriter(FittingWriter):
         self._keyspace, self._table = table.name.split(".")
         self._settings = settings
         self._ddl: list[str] = []
+        self._may_read = True
 
     def connect(self) -> None:
         self._cassandra = Cassandra(self._settings.connection(CassandraConnection, self.connection))
@@ -43,6 +45,8 @@ class CassandraWriter(FittingWriter):
                 self._ddl = [cassandra.keyspace_ddl(session, self._keyspace, self._cassandra.connection.replication)]
             self._write_times = self._sample_write_times(session)
             self._once_dropped = cassandra.dropped_columns(session, self._keyspace, self._table)
+            self.writers = writers_in(cassandra.comment_of(session, self._keyspace, self._table))
+        self.is_new = self._existing is None
         self.existing_key = tuple(self._existing.key) if self._existing else ()
 
     def reject_reason(self, name: str, value: Column, kind: T.DataType, is_key: bool) -> Column | None:
@@ -80,6 +84,7 @@ class CassandraWriter(FittingWriter):
         try:
             rows = session.execute(f"SELECT {times} FROM {self._quoted_name} LIMIT {SAMPLED_ROWS}")
         except Unauthorized:  # a user who may write need not be allowed to read
+            self._may_read = False
             return []
         return [written for row in rows for written in row if written]
 
@@ -134,6 +139,12 @@ class CassandraWriter(FittingWriter):
                 for statement in self._ddl:
                     cassandra.run_ddl(session, statement)
 
+    def note_writers(self, writers: Mapping[str, int]) -> None:
+        with self._cassandra.session() as session:
+            comment = with_writers(cassandra.comment_of(session, self._keyspace, self._table), writers)
+            quoted = session.encoder.cql_encode_all_types(comment)
+            cassandra.run_ddl(session, f"ALTER TABLE {self._quoted_name} WITH comment = {quoted}")
+
     def identity(self) -> str | None:
         query = "SELECT id FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"
         with self._cassandra.session() as session:
@@ -152,18 +163,27 @@ class CassandraWriter(FittingWriter):
         return StoredRow(tuple(held[name] for name in self.output.key), held, rank)
 
     def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
+        return self._read(among) if self._may_read else None
+
+    def _read(self, among: Sequence[StoredRow] | None) -> Iterator[StoredRow]:
+        width = len(self._types)
         times = [f"WRITETIME({quote(name)})" for name in self._types if name not in self._primary_key]
         query = f"SELECT {', '.join([*map(quote, self._types), *times])} FROM {self._quoted_name}"
         with self._cassandra.session() as session:
             if self._find_table(session) is None:
-                return []
+                return
             session.cluster.profile_manager.default.row_factory = tuple_factory
-            try:
-                found = list(session.execute(query) if among is None else self._look_up(session, query, among))
-            except Unauthorized:
-                return None
-        width = len(self._types)
-        return [self._row(row[:width], max(filter(None, row[width:]), default=None)) for row in found]
+            for row in session.execute(query) if among is None else self._look_up(session, query, among):
+                yield self._row(row[:width], max(filter(None, row[width:]), default=None))
+
+    def delete(self, rows: Sequence[StoredRow]) -> None:
+        """A tombstone has the row's own rank. One stamped now would hide a growing total for 20 years."""
+        conditions = " AND ".join(f"{quote(name)} = ?" for name in self._primary_key)
+        with self._cassandra.session() as session:
+            statement = session.prepare(f"DELETE FROM {self._quoted_name} USING TIMESTAMP ? WHERE {conditions}")
+            execute_concurrent_with_args(
+                session, statement, [(row.rank, *self._key_in_table_order(row)) for row in rows], concurrency=16
+            )
 
     def _look_up(self, session: Any, query: str, rows: Sequence[StoredRow]) -> Iterator[tuple[Any, ...]]:
         """Keys that differ only in their last part share a query."""

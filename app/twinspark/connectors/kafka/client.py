@@ -14,10 +14,12 @@ from typing import Any, Literal
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
     Message,
+    Producer,
     TopicCollection,
     TopicPartition,
 )
@@ -30,6 +32,7 @@ from twinspark.model.coverage import Offsets
 
 MAX_RECORD_BYTES = 64 * 1024 * 1024
 _SAMPLED_VALUES = 100
+_SENT_AT_ONCE = 50_000
 
 # librdkafka would otherwise write to the terminal by itself.
 _client_log = logging.getLogger("librdkafka")
@@ -157,6 +160,15 @@ class Kafka:
         first = self._list_offsets(topic, partitions, OffsetSpec.earliest())
         return TopicOffsets(first, self._list_offsets(topic, partitions, OffsetSpec.latest()))
 
+    def end_offset(self, topic: str, partition: int) -> int | None:
+        """None if there is no such topic, or none that this user may see. Cheap enough to ask every second."""
+        request = self._admin.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT_SECONDS)[topic]
+        error, unseen = request.exception(), (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED)
+        if isinstance(error, KafkaException) and error.args[0].code() in unseen:
+            return None
+        self._wait(request)
+        return self._list_offsets(topic, [partition], OffsetSpec.latest())[partition]
+
     def offsets_at(self, topic: str, moment: datetime, end: Offsets) -> Offsets:
         """Per partition, the first offset with a timestamp from `moment` on, or `end` where there is none."""
         spec = OffsetSpec.for_timestamp(max(0, int(moment.timestamp() * 1000)))
@@ -193,6 +205,34 @@ class Kafka:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not self.exists(topic) and time.monotonic() < deadline:
             time.sleep(0.05)
+
+    def send(self, topic: str, records: Iterable[tuple[bytes, bytes | None, int, dict[str, str]]]) -> None:
+        """Each record is a key, a value, a partition and headers."""
+        config = {"enable.idempotence": True, "message.max.bytes": MAX_RECORD_BYTES, "message.timeout.ms": 30_000}
+        producer = Producer(config | self.client_config())
+        failures: list[KafkaError | None] = []
+        for number, (key, value, partition, headers) in enumerate(records, 1):
+            pairs: list[tuple[str, str | bytes | None]] = list(headers.items())
+            producer.produce(topic, value, key, partition, headers=pairs, on_delivery=lambda e, _: failures.append(e))
+            if number % _SENT_AT_ONCE == 0:
+                producer.flush()
+        producer.flush()
+        if failure := next(filter(None, failures), None):
+            raise self.failure(failure)
+
+    def delete_records(self, topic: str, before: Offsets) -> None:
+        places = [TopicPartition(topic, partition, offset) for partition, offset in before.items()]
+        for request in self._admin.delete_records(places, request_timeout=TIMEOUT_SECONDS).values():
+            self._wait(request)
+
+    def commit(self, offsets: ConsumerGroupTopicPartitions) -> None:
+        for request in self._admin.alter_consumer_group_offsets([offsets], request_timeout=TIMEOUT_SECONDS).values():
+            self._wait(request)
+
+    def committed(self, group: str) -> list[TopicPartition]:
+        asked = [ConsumerGroupTopicPartitions(group)]
+        request = self._admin.list_consumer_group_offsets(asked, request_timeout=TIMEOUT_SECONDS)[group]
+        return list(self._wait(request).topic_partitions or [])
 
     def first_record(self, topic: str) -> Message | None:
         offsets = self.offsets(topic)

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +15,16 @@ from pyspark.sql import functions as F
 
 from twinspark.config.connections import KafkaConnection
 from twinspark.config.settings import Settings
-from twinspark.connectors.kafka import failures  # noqa: F401
+from twinspark.connectors.kafka import (
+    failures,  # noqa: F401
+    positions,
+)
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.formats import evolution
 from twinspark.connectors.kafka.formats.detection import Inspector, ReadSchema
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.errors import SchemaError, SetupError, UsageError
+from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage, Offsets
 from twinspark.model.source import LiveReader, Presum, ReadRequest
@@ -59,6 +63,7 @@ class TopicReader(LiveReader):
         self.kafka.partitions(topic.name)
         self.offsets = self.kafka.offsets(topic.name)
         self.inspector = Inspector(topic, self.kafka, self.offsets, settings)
+        self._settings = settings
         self.key_type: str | None = None  # set to have the key decoded
         self._pinned: ReadSchema | None = None
 
@@ -81,11 +86,16 @@ class TopicReader(LiveReader):
         }
 
     def coverage(self) -> Coverage:
-        heads = self.kafka.consume(self.topic.name, self.truncated, self.offsets.end, only_first=True)
-        times = [datetime.fromtimestamp(head.timestamp()[1] / 1000, UTC) for head in heads]
-        since = max(filter(None, [self.since, *times]), default=None)
-        is_selection = bool(self.since or self.until)
-        return Coverage(self.cut_at, self.start, self.offsets.end, self.truncated, since, self.until, is_selection)
+        name, lost = self.topic.name, self.truncated
+        heads = self.kafka.consume(name, lost, self.offsets.end, only_first=True)
+        arrived = {head.partition() or 0: datetime.fromtimestamp(head.timestamp()[1] / 1000, UTC) for head in heads}
+        if lost.keys() - arrived.keys() and (kept_ms := int(self.kafka.topic_setting(name, "retention.ms") or -1)) >= 0:
+            # Retention empties a partition only of records that are older than it keeps them.
+            arrived = dict.fromkeys(lost, self.cut_at - timedelta(milliseconds=kept_ms)) | arrived
+        return Coverage(self.cut_at, self.since, self.until, self.start, self.offsets.end, lost, arrived)
+
+    def may_be_compacted(self) -> bool:
+        return "compact" in (self.kafka.topic_setting(self.topic.name, "cleanup.policy") or "")
 
     def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         end = request.end or self.offsets.end
@@ -104,7 +114,18 @@ class TopicReader(LiveReader):
 
     def read_stream(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         start = request.start or self.start
-        options = {"subscribe": self.topic.name, "startingOffsets": self._as_json(start)}
+        if request.end:
+            options = {
+                "assign": json.dumps({self.topic.name: list(request.end)}),
+                "stream.end": self._as_json(request.end),
+            }
+        else:
+            # A partition that is newer than the offsets is read from its beginning.
+            options, start = (
+                {"subscribe": self.topic.name},
+                dict.fromkeys(self.kafka.partitions(self.topic.name), 0) | start,
+            )
+        options["startingOffsets"] = self._as_json(start)
         options["failOnDataLoss"] = str(not request.skip_lost).lower()
         # Otherwise no cap: under one watermark, a cap would make a partition that lags behind look late.
         if request.micro_batches:
@@ -195,6 +216,17 @@ class TopicReader(LiveReader):
 
     def latest_offsets(self) -> Offsets:
         return self.kafka.offsets(self.topic.name).end
+
+    def baseline_store(self, pipeline: str) -> BaselineStore:
+        from twinspark.connectors.kafka.baseline_topic import BaselineTopic  # which reads its rows with this class
+
+        return BaselineTopic(pipeline, self.kafka, self.topic.connection, self._settings)
+
+    def announce(self, pipeline: str, position: Position) -> None:
+        positions.announce(self.kafka, self.topic.name, pipeline, position)
+
+    def announced(self, pipeline: str) -> Position | None:
+        return positions.announced(self.kafka, self.topic.name, pipeline)
 
     def schema_version(self) -> dict[str, Any]:
         return asdict(self.inspector.value_schema)

@@ -1,11 +1,15 @@
 """Reads a rejects topic back, without Spark."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from twinspark.connectors.kafka.client import Kafka
-from twinspark.errors import SetupError
+from twinspark.connectors.kafka.formats.decoding import Decoder
+from twinspark.errors import ServerError, SetupError
 from twinspark.model.counts import Reject
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 HEADER_PREFIX = "twinspark-"
 
@@ -14,6 +18,18 @@ def is_rejects_topic(kafka: Kafka, topic: str) -> bool:
     """False for the ordinary topic that often shares a pipeline's name."""
     first = kafka.first_record(topic)
     return first is None or f"{HEADER_PREFIX}format" in dict(first.headers() or [])
+
+
+def with_fields(rejects: Iterable[Reject], decoder: Decoder) -> Iterator[tuple[Reject, dict[str, Any] | None]]:
+    """Each with its record's fields, where they can be decoded."""
+    is_up = True
+    for reject in rejects:
+        try:
+            yield reject, decoder.decode(reject.value) if is_up else None
+        except ServerError as outage:
+            log.warning("the records' fields are not shown: %s", outage)
+            is_up = False
+            yield reject, None
 
 
 def read_rejects(kafka: Kafka, topic: str) -> Iterator[Reject]:

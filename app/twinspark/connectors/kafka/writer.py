@@ -1,7 +1,8 @@
 """A topic of registered Avro. Kafka cannot refuse a write, so each record carries its rank in a header."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -14,19 +15,24 @@ from twinspark.connectors.fitting import FittingWriter
 from twinspark.connectors.kafka import failures  # noqa: F401
 from twinspark.connectors.kafka.client import MAX_RECORD_BYTES, Kafka, encoding_of
 from twinspark.connectors.kafka.formats.avro_schemas import field_schema, record_schema
+from twinspark.connectors.kafka.formats.decoding import Decoder
 from twinspark.connectors.kafka.formats.keys import key_style
 from twinspark.connectors.kafka.registry import RegisteredSchema, Registry, avro_name, unknown_subject
+from twinspark.connectors.kafka.served import PIPELINE_HEADER, RANK_HEADER, header, rank_of, winners
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.errors import DataError, SchemaError
-from twinspark.model.sink import RANK
+from twinspark.model.rank import lowest_rank
+from twinspark.model.sink import RANK, StoredRow
+from twinspark.model.standing import Standing
+from twinspark.model.text import as_text
 from twinspark.spark.conf import temporarily
 from twinspark.spark.expressions import column, failure, is_nested, text_of, to_json
 from twinspark.spark.keys import with_placeholders
 
 MESSAGE_KEY = "_key"
-RANK_HEADER = "twinspark-rank"
 _ENCODE = "twinspark_encode_avro"
-_RECORD_OVERHEAD_BYTES = 200  # its headers, and those of the batch around it
+_RECORD_OVERHEAD_BYTES = 400  # its headers, and those of the batch around it
+_RECORDS_SCANNED_UNASKED = 1_000_000
 _V1_SOURCES = "spark.sql.sources.useV1SourceList"
 _PRODUCER_OPTIONS = {
     "kafka.acks": "all",
@@ -98,6 +104,7 @@ class TopicWriter(FittingWriter):
         has_registry = not self._is_plain_json or settings.has(RegistryConnection, topic.connection)
         registry = Registry(settings.connection(RegistryConnection, topic.connection)) if has_registry else None
         self._keys, self._values = (_Subject(registry, f"{topic.name}-{part}") for part in ("key", "value"))
+        self._decoder, self.is_new = Decoder(registry), not records
         if encoding == "registry" and self._values.schema is None:
             raise unknown_subject(topic.name)
         partitions = len(kafka.partitions(topic.name)) if records else 0
@@ -163,9 +170,11 @@ class TopicWriter(FittingWriter):
         size = F.coalesce(F.length(key), F.lit(0)) + F.length(value) + _RECORD_OVERHEAD_BYTES
         advice = f" bytes, and the topic's limit (max.message.bytes) is {self._max_bytes:,}."
         too_large = failure(DataError, text_of(f"cannot write to {self.name}: a row takes ", size, advice))
+        notes = {RANK_HEADER: F.col(RANK), PIPELINE_HEADER: F.lit(self.output.pipeline)}
         placing = self._key_style and self._key_style.crc32_partitions
-        return frame.select(*encoded, headers({RANK_HEADER: F.col(RANK)})).select(
+        return frame.select(*encoded, headers(notes), F.col(RANK)).select(
             key,
+            RANK,
             F.when(size > self._max_bytes, too_large).otherwise(value).alias("value"),
             "headers",
             *([(F.crc32(key) % placing).cast("int").alias("partition")] if placing else []),
@@ -204,7 +213,57 @@ class TopicWriter(FittingWriter):
         return self.kafka.topic_id(self.topic.name) if self.kafka.exists(self.topic.name) else None
 
     def write(self, frame: DataFrame) -> None:
-        produce(self.encode(frame), self.kafka, self.topic.name)
+        records = self.encode(frame)
+        if self.output.may_be_partial and self.output.key:
+            records = self._without_outranked_parts(records)
+        produce(records.drop(RANK), self.kafka, self.topic.name)
+
+    def _without_outranked_parts(self, records: DataFrame) -> DataFrame:
+        """Many readers keep each key's last record, so a part of a window is never sent after its whole."""
+        is_partial = F.col(RANK) < lowest_rank(Standing.OPEN, datetime.now(UTC))
+        if not (ranks := {bytes(key): rank for key, rank in records.where(is_partial).select("key", RANK).collect()}):
+            return records
+        held = (
+            (each.key() or b"", rank_of(each) or 0) for each in winners(self.kafka, self.topic.name) if each.value()
+        )
+        outranked = [(key,) for key, rank in held if rank > ranks.get(key, rank)]
+        return (
+            records.join(records.sparkSession.createDataFrame(outranked, "key binary"), "key", "left_anti")
+            if outranked
+            else records
+        )
+
+    def as_stored(self, encoded: Sequence[dict[str, Any]]) -> list[StoredRow]:
+        rows = (self._row(bytes(each["value"]), each[RANK], self.output.pipeline, None) for each in encoded)
+        return list(filter(None, rows))
+
+    def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
+        if not self.output.key:
+            return None
+        records = winners(self.kafka, self.topic.name) if self.kafka.exists(self.topic.name) else []
+        rows = (
+            self._row(each.value(), rank_of(each), header(each, PIPELINE_HEADER), (each.key(), each.partition()))
+            for each in records
+        )
+        return filter(None, rows)
+
+    def _row(self, value: bytes | None, rank: int | None, pipeline: str | None, place: Any) -> StoredRow | None:
+        if (fields := self._decoder.decode(value)) is None:
+            return None
+        values = {name: fields.get(field) for name, field in self._names.items()}
+        key = (as_text(part) if isinstance(part := values[name], dict | list) else part for name in self.output.key)
+        return StoredRow(tuple(key), values, rank, pipeline, place)
+
+    def is_costly_to_scan(self) -> bool:
+        offsets = self.kafka.offsets(self.topic.name)
+        return sum(offsets.end.values()) - sum(offsets.first.values()) > _RECORDS_SCANNED_UNASKED
+
+    def delete(self, rows: Sequence[StoredRow]) -> None:
+        # A millisecond after the row's own rank, so that any later write of the key outranks the tombstone.
+        notes = ({RANK_HEADER: str((row.rank or 0) + 1000), PIPELINE_HEADER: self.output.pipeline} for row in rows)
+        self.kafka.send(
+            self.topic.name, ((row.place[0], None, row.place[1], note) for row, note in zip(rows, notes, strict=True))
+        )
 
 
 def _as_text(value: Column, data_type: DataType) -> Column:

@@ -1,9 +1,10 @@
 """A PostgreSQL table, upserted from the executors. A column holds each row's rank, and a lower one changes nothing."""
 
+import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from psycopg2.extras import execute_values, register_default_json, register_default_jsonb
@@ -19,6 +20,7 @@ from twinspark.connectors.jdbc.client import Database
 from twinspark.connectors.jdbc.table import JdbcTable
 from twinspark.connectors.postgres.client import Postgres, TableColumn, quote, quote_table
 from twinspark.errors import DataError, SchemaError
+from twinspark.model.ownership import with_writers, writers_in
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.spark.expressions import failure, is_nested, text_of, to_json
 
@@ -53,6 +55,20 @@ class PostgresWriter(FittingWriter):
         self._existing = self._postgres.columns(self._name)
         self._unique_keys = self._postgres.unique_keys(self._name)
         self.existing_key = tuple(self._unique_keys[0]) if self._unique_keys else ()
+        self.is_new, self.writers = self._existing is None, writers_in(self._comment())
+
+    def _comment(self) -> str | None:
+        """That of twinspark's own column."""
+        with self._postgres.transaction() as cursor:
+            query = """SELECT col_description(attrelid, attnum) FROM pg_attribute
+                       WHERE attrelid = to_regclass(%s) AND attname = %s"""
+            cursor.execute(query, [self._table, RANK_COLUMN])
+            return next((comment for (comment,) in cursor), None)
+
+    def note_writers(self, writers: Mapping[str, int]) -> None:
+        comment = with_writers(self._comment(), writers)
+        with self._postgres.transaction() as cursor:
+            cursor.execute(f"COMMENT ON COLUMN {self._table.replace('%', '%%')}.{RANK_COLUMN} IS %s", [comment])
 
     def reject_reason(self, name: str, value: Column, kind: T.DataType, is_key: bool) -> Column | None:
         if not (isinstance(kind, T.StringType) or is_nested(kind)):
@@ -163,6 +179,12 @@ class PostgresWriter(FittingWriter):
         if among is None:
             return self._select(f"{query} WHERE %s", True)
         return self._select(f"{query} WHERE {self._has_key_among()}", self._as_json(row.key for row in among))
+
+    def delete(self, rows: Sequence[StoredRow]) -> None:
+        statement = f"DELETE FROM {self._table.replace('%', '%%')} WHERE {self._has_key_among()} AND {RANK_COLUMN} = %s"
+        with self._postgres.transaction() as cursor:
+            for rank, same in itertools.groupby(sorted(rows, key=lambda row: row.rank or 0), lambda row: row.rank):
+                cursor.execute(statement, [self._as_json(row.key for row in same), rank])
 
     def _has_key_among(self) -> str:
         key = [list(self._types.items())[position] for position in self._key_positions]

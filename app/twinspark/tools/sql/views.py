@@ -37,7 +37,7 @@ class Views:
 
     def refresh(self) -> None:
         try:
-            topics = [topic for topic in self._kafka.topics() if not topic.endswith(".rejects")]
+            topics = [topic for topic in self._kafka.topics() if not topic.endswith((".rejects", ".baseline"))]
         except TwinsparkError as outage:
             self._warn_once(str(outage))
             return

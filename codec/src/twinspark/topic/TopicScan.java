@@ -25,6 +25,8 @@ final class TopicScan implements Scan {
     private final Scan kafka;
     private final Decoding decoding;
     private final StructType used;
+    /** If it is set, a stream reads up to these offsets at once, and never asks for more. */
+    private final String fixedEnd;
 
     TopicScan(CaseInsensitiveStringMap options, StructType used) {
         this.kafka = ((SupportsRead) kafkaSource().getTable(options))
@@ -32,6 +34,7 @@ final class TopicScan implements Scan {
                 .build();
         this.decoding = Decoding.of(options);
         this.used = used;
+        this.fixedEnd = options.get("stream.end");
     }
 
     /** By name, as pyspark does not ship it, and so it is not there to compile against. */
@@ -116,12 +119,12 @@ final class TopicScan implements Scan {
 
         @Override
         public Offset latestOffset(Offset start, ReadLimit limit) {
-            return limits.latestOffset(start, limit);
+            return fixedEnd == null ? limits.latestOffset(start, limit) : deserializeOffset(fixedEnd);
         }
 
         @Override
         public Offset reportLatestOffset() {
-            return limits.reportLatestOffset();
+            return fixedEnd == null ? limits.reportLatestOffset() : deserializeOffset(fixedEnd);
         }
 
         @Override
@@ -136,12 +139,14 @@ final class TopicScan implements Scan {
 
         @Override
         public void prepareForTriggerAvailableNow() {
-            limits.prepareForTriggerAvailableNow();
+            if (fixedEnd == null) {
+                limits.prepareForTriggerAvailableNow();
+            }
         }
 
         @Override
         public Map<String, String> metrics(Optional<Offset> consumed) {
-            return ((ReportsSourceMetrics) records).metrics(consumed);
+            return fixedEnd == null ? ((ReportsSourceMetrics) records).metrics(consumed) : Map.of();
         }
 
         @Override

@@ -12,6 +12,7 @@ import org.apache.spark.sql.Column;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.NamedExpression;
+import org.apache.spark.sql.catalyst.plans.logical.Deduplicate;
 import org.apache.spark.sql.catalyst.plans.logical.Distinct;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.Project;
@@ -19,6 +20,7 @@ import org.apache.spark.sql.catalyst.plans.logical.SubqueryAlias;
 import org.apache.spark.sql.catalyst.plans.logical.Union;
 import org.apache.spark.sql.classic.Dataset;
 import org.apache.spark.sql.classic.SparkSession;
+import scala.Option;
 
 /**
  * Threads hidden columns through a plan whose author never saw them, and counts the rows that come out of it.
@@ -69,6 +71,10 @@ final class Rewriter {
             return new Threaded(node.withNewChildren(asScala(children).toSeq()), List.of());
         }
         children.set(ours, child.plan());
+        if (node instanceof Deduplicate all && all.keys().size() == all.child().output().size()) {
+            // A stream would look for "all columns" again as it starts, and find the hidden ones too.
+            return new Threaded(all.copy(all.keys(), child.plan(), Option.empty()), child.hidden());
+        }
         LogicalPlan threaded = node instanceof Project project
                 ? project(asJava(project.projectList()), child.hidden(), child.plan())
                 : node.withNewChildren(asScala(children).toSeq());

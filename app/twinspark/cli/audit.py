@@ -1,0 +1,46 @@
+"""twinspark audit"""
+
+import sys
+from typing import Any
+
+import click
+
+from twinspark.cli import options
+from twinspark.cli.reporting import say
+from twinspark.cli.results import say_counts
+from twinspark.cli.tables import print_rows
+
+
+@click.command("audit")
+@options.job_file
+@options.allow_partial
+@options.output_format
+@options.engine
+def command(job: str, output_format: str, **run_options: Any) -> None:
+    """Recompute a pipeline from its history and topic, and compare with what each sink serves. Writes nothing.
+
+    \b
+    Example:
+      twinspark audit jobs/payments.py
+    """
+    from twinspark.cli.jobs import load_job
+    from twinspark.run.audit import COLUMNS, audit
+    from twinspark.run.result import SHOWN_ROWS
+
+    outcome = audit(load_job(job, run_options["settings"]), **run_options)
+    shown = outcome.differences[: SHOWN_ROWS if output_format == "table" else None]
+    if output_format != "table" or shown:
+        summary = {name: getattr(outcome, name) for name in ("agrees", "compared", "unjudged", "history_lacks")}
+        summary |= {"differences": len(outcome.differences), "counts": outcome.counts.as_dict()}
+        print_rows(COLUMNS, (list(vars(each).values()) for each in shown), output_format, **summary)
+    if len(shown) < len(outcome.differences):
+        say(f"({len(shown)} of {len(outcome.differences):,} differences; --format csv prints all)")
+    say_counts(outcome.counts)
+    say(str(outcome))
+    if not outcome.agrees:
+        say(
+            f"A batch mends missing and different rows, and --prune removes extra ones: twinspark batch {job} --prune"
+            if isinstance(job, str)
+            else "A batch with --prune mends them."
+        )
+    sys.exit(0 if outcome.agrees else 1)

@@ -1,0 +1,53 @@
+"""Decodes single records without Spark, each by its writer's schema, for people to look at."""
+
+import io
+import json
+from decimal import Decimal
+from typing import Any
+
+import fastavro
+
+from twinspark.connectors.kafka.formats.detection import is_framed
+from twinspark.connectors.kafka.registry import Registry
+
+_PREFIX_BYTES = 5
+
+
+class _Bounded(io.BytesIO):
+    """A damaged record may claim more bytes than there is memory."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(min(size or 0, len(self.getbuffer())))
+
+
+class Decoder:
+    def __init__(self, registry: Registry | None) -> None:
+        self._registry = registry
+        self._schemas: dict[int, Any] = {}
+
+    def decode(self, value: bytes | None) -> dict[str, Any] | None:
+        """A record's fields, or None if it has none that can be read. An outage of the registry is raised."""
+        if not value:
+            return None
+        schema = self._avro_schema(int.from_bytes(value[1:_PREFIX_BYTES])) if is_framed(value) else None
+        body = value[_PREFIX_BYTES:] if is_framed(value) else value
+        try:
+            if schema is None:
+                fields = json.loads(body, parse_float=Decimal)
+            else:
+                fields = fastavro.schemaless_reader(stream := _Bounded(body), schema, None)
+                fields = fields if stream.tell() == len(body) else None
+        except Exception:  # damaged bytes can make a parser raise anything
+            return None
+        return fields if isinstance(fields, dict) else None
+
+    def _avro_schema(self, schema_id: int) -> Any:
+        if schema_id not in self._schemas:
+            found = self._registry.by_id(schema_id) if self._registry and schema_id < 2**31 else None
+            named: dict[str, Any] = {}
+            texts = found.texts if found and found.kind == "AVRO" else ()
+            parsed = [fastavro.parse_schema(json.loads(text), named, expand=True) for text in texts]
+            # An array of nulls takes no bytes, so a few bytes could claim billions of them.
+            is_bounded = not any('"items":"null"' in text.replace(" ", "") for text in texts)
+            self._schemas[schema_id] = parsed[-1] if parsed and is_bounded else None
+        return self._schemas[schema_id]

@@ -1,0 +1,224 @@
+"""Finds where history hands over to the live source, so that each record counts once and none falls between them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from twinspark.errors import PartialDataError, PipelineError
+from twinspark.model.baseline import Mark, lost_before
+from twinspark.model.counts import Outcome
+from twinspark.model.coverage import FOREVER, MICROSECOND, Coverage, Offsets, micros, moment_of
+from twinspark.model.handover import Gap, boundary, find_gap
+from twinspark.model.source import LiveReader, Reader, Transform
+from twinspark.model.text import plural
+from twinspark.plan.compiler import PLACE, compile_plan
+from twinspark.spark.expressions import column, to_json
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, TIME, visible
+from twinspark.steps.flow import Constraints
+from twinspark.steps.handover import STEP, Handover
+
+log = logging.getLogger(__name__)
+_CLOCK_SKEW = 60 * 10**6
+_ARCHIVED, _UNARCHIVED = "archived before", "not archived at"  # the subjects of marks
+
+
+@dataclass(frozen=True)
+class Side:
+    reader: Reader
+    records: DataFrame
+    handover: Handover | None = None
+    outcomes: Sequence[Outcome] = ()
+
+
+@dataclass(frozen=True)
+class Joint:
+    history: Side
+    live: Side
+    gap: str = ""  # describes the records that neither side has
+    is_complete: bool = False  # together they are known to hold the topic from its first record
+    history_from: int | None = None
+    unarchived: int = 0  # records of the topic that do not count, though history lacks them
+    marks: list[Mark] = field(default_factory=list)
+
+
+def join_by_time(
+    history: Side,
+    live: Side,
+    topic: Coverage,
+    steps: Sequence[Transform],
+    name: str,
+    limits: Constraints,
+    marks: list[Mark],
+    is_implied: bool,
+) -> Joint:
+    """With `is_implied`, the topic also counts before history begins, as a stream has always served those windows."""
+    frames = [
+        compile_plan(side.reader, side.records, steps, limits, handover=Handover(name), until="handover").frame
+        for side in (history, live)
+    ]
+    time, now, lateness = F.unix_micros(F.col(TIME)), micros(topic.cut_at), limits.lateness // MICROSECOND
+    first, last = frames[0].where(time <= now).agg(F.min(time), F.max(time)).collect()[0]
+    partition, offset = F.col(ORIGIN)["partition"], F.col(ORIGIN)["offset"]
+    by_partition = (
+        frames[1]
+        .where(partition.isNotNull())
+        .groupBy(partition)
+        .agg(F.min_by(time, offset), F.min(time), F.max(time), F.min(F.when(time > F.lit(last).cast("long"), offset)))
+        .collect()
+    )
+    subject = f"time {name}"
+    known = replace(topic, lost_before=lost_before(marks, subject, topic.lost))
+    gap = find_gap(last, {row[0]: row[1] for row in by_partition}, known, lateness)
+    marks = [Mark(subject, row[0], topic.end[row[0]], row[3] + 1) for row in by_partition]
+    marks += [Mark(subject, row[0], row[4], last + 1) for row in by_partition if row[4] is not None]
+
+    cut, unarchived = -FOREVER, 0
+    if last is not None:
+        overlap_from = min([last - lateness, *(row[2] for row in by_partition)])
+        overlap = _compared(*(frame.where(time.between(overlap_from, last)) for frame in frames)).persist()
+        unmatched = overlap.where(F.col("in_history") > F.col("in_topic")).agg(F.max("time")).collect()[0][0]
+        cut = boundary(last, lateness, unmatched)
+        # By time alone, since a corrected record is no missing one.
+        before = overlap.where(F.col("time").between(first if is_implied else -FOREVER, cut - 1)).groupBy("time")
+        lacking = before.agg(F.greatest(F.count_if(F.col("in_topic") > 0) - F.sum("in_history"), F.lit(0)).alias("n"))
+        unarchived = lacking.agg(F.sum("n")).collect()[0][0] or 0
+        overlap.unpersist()
+    also_before = first if is_implied and first is not None else -FOREVER
+    return Joint(
+        replace(history, handover=Handover(name, end=cut, others="duplicates", latest=now + _CLOCK_SKEW)),
+        replace(live, handover=Handover(name, start=cut, also_before=also_before)),
+        _describe(gap, history.reader, live.reader, name) if gap else "",
+        history_from=first,
+        unarchived=unarchived,
+        marks=marks,
+    )
+
+
+def _compared(history: DataFrame, topic: DataFrame) -> DataFrame:
+    """How often each side has each record, going by the columns that both have."""
+    theirs = {name.lower(): name for name in visible(topic)}
+    shared = [(name, theirs[name.lower()]) for name in visible(history) if name.lower() in theirs]
+
+    def digests(frame: DataFrame, side: int) -> DataFrame:
+        kinds = [(history.schema[pair[0]].dataType, topic.schema[pair[1]].dataType) for pair in shared]
+        values = (
+            _comparable(column(pair[side]), both).alias(f"c{n}")
+            for n, (pair, both) in enumerate(zip(shared, kinds, strict=True))
+        )
+        digest = F.xxhash64(to_json(F.struct(F.col(TIME), *values)))
+        return frame.select(F.unix_micros(F.col(TIME)).alias("time"), digest.alias("digest"), F.lit(side).alias("side"))
+
+    counts = (F.count_if(F.col("side") == side).alias(name) for side, name in enumerate(["in_history", "in_topic"]))
+    return digests(history, 0).union(digests(topic, 1)).groupBy("time", "digest").agg(*counts)
+
+
+def _comparable(value: Column, kinds: tuple[T.DataType, T.DataType]) -> Column:
+    if any(isinstance(kind, T.StructType | T.ArrayType | T.MapType) for kind in kinds):
+        return F.lit(None).cast("string")  # a table has it as JSON, in a spelling of its own
+    if any(isinstance(kind, T.NumericType) for kind in kinds):
+        return value.cast("string").try_cast("decimal(38,18)")
+    is_time = any(isinstance(kind, T.TimestampType | T.TimestampNTZType | T.DateType) for kind in kinds)
+    return value.cast("string").try_cast("timestamp") if is_time else value.cast("string")
+
+
+def _describe(gap: Gap, history: Reader, live: Reader, name: str) -> str:
+    ends = "is empty" if gap.start is None else f"ends at {name} {moment_of(gap.start).isoformat()}"
+    where = live.label if gap.partition is None else f"partition {gap.partition} of {live.label}"
+    begins = "has lost all its records" if gap.end is None else f"begins at {moment_of(gap.end).isoformat()}"
+    length = "" if gap.start is None or gap.end is None else f" of {(gap.end - gap.start) * MICROSECOND}"
+    return f"there is a gap{length} between history and live data: {history.label} {ends}, and {where} {begins}."
+
+
+def join_by_offsets(history: Side, live: Side, reader: LiveReader, topic: Coverage, marks: list[Mark]) -> Joint:
+    """Each of the archive's rows counts, and each of the topic's records that the archive does not have."""
+    partition, offset = (column(name).cast("long") for name in PLACE)
+    is_in_topic = F.coalesce(offset >= _lookup(topic.start, partition), F.lit(False))
+    # An archive grows while it is read, so what decides about the topic's records is read only once.
+    overlap = history.records.where(is_in_topic).localCheckpoint()
+    older = history.records.where(~is_in_topic)
+    stamp = column("_ts").try_cast("timestamp") if "_ts" in overlap.columns else F.lit(None).cast("timestamp")
+    places = overlap.select(partition.alias("__p"), offset.alias("__o"), stamp.alias("__ts")).dropDuplicates(
+        ["__p", "__o"]
+    )
+    origin = F.col(ORIGIN)
+    records = live.records.join(
+        places, (origin["partition"] == F.col("__p")) & (origin["offset"] == F.col("__o")), "left"
+    )
+    is_archived, is_good = F.col("__o").isNotNull(), F.col(DROPPED_BY).isNull()
+    is_other = F.abs(F.unix_millis(origin["timestamp"]) - F.unix_millis(F.col("__ts"))) >= 1000
+    found = (
+        records.groupBy(origin["partition"])
+        .agg(F.count_if(is_other), F.min(F.when(is_good & ~is_archived, origin["offset"])))
+        .collect()
+    )
+    highest = {row[0]: row[1] for row in places.groupBy("__p").agg(F.max("__o")).collect()}
+    latest = reader.latest_offsets()
+    if any(row[1] for row in found) or any(top >= latest.get(p, 0) for p, top in highest.items()):
+        raise PipelineError(
+            f"{history.reader.label} has other records at the offsets of {reader.label}. The topic was created "
+            'again, or this is the archive of another.\nJoin them by event time: Pipeline(handover="COLUMN")'
+        )
+    gaps, holes = _lost_from_both(older, set(highest), topic.lost, marks)
+    if holes and not gaps:
+        log.warning(
+            "%s lacks %s that %s no longer has. That is harmless if they held rejects, tombstones or transaction "
+            "markers, or rows that you deleted. Otherwise the totals lack those records.",
+            history.reader.label,
+            plural(holes, "offset"),
+            reader.label,
+        )
+    unarchived = {row[0]: row[2] for row in found if row[2] is not None}
+    marks = [Mark(_ARCHIVED, p, unarchived.get(p, end), 0) for p, end in topic.end.items()]
+    marks += [Mark(_UNARCHIVED, p, at, 0) for p, at in unarchived.items()]
+    dropped = F.when(is_archived, len(reader.outcomes)).otherwise(F.col(DROPPED_BY))
+    records = records.withColumns({DROPPED_BY: dropped, REASON: F.when(~is_archived, F.col(REASON))})
+    gap = f"there is a gap between history and live data: neither {history.reader.label} nor {reader.label} has "
+    return Joint(
+        replace(history, records=older.unionByName(overlap.where(offset < _lookup(topic.end, partition)))),
+        replace(live, records=records.drop("__p", "__o", "__ts"), outcomes=[Outcome(STEP, "duplicates")]),
+        f"{gap}{'; '.join(gaps)}." if gaps else "",
+        is_complete=not holes,
+        marks=marks,
+    )
+
+
+def _lost_from_both(older: DataFrame, reaching: set[int], lost: Offsets, marks: list[Mark]) -> tuple[list[str], int]:
+    """The gaps, and the number of missing offsets, which need not have held a record."""
+    if not lost:
+        return [], 0
+    partition, offset = (column(name).cast("long") for name in PLACE)
+    archived = {
+        p: max((m.offset for m in marks if (m.subject, m.partition) == (_ARCHIVED, p)), default=0) for p in lost
+    }
+    awaited = {
+        m.partition: m.offset for m in marks if m.subject == _UNARCHIVED and m.offset == archived.get(m.partition)
+    }
+    measures = F.max(offset), F.count(offset), F.count_if(offset == _lookup(awaited, partition))
+    found = {row[0]: row[1:] for row in older.groupBy(partition).agg(*measures).collect()}
+    gaps, holes = [], 0
+    for p, first in lost.items():
+        top, count, has_awaited = found.get(p, (-1, 0, 0))
+        holes += max(0, first - count)
+        if (reach := max(top + 1, archived[p])) < first and p not in reaching:
+            gaps.append(f"partition {p}, offsets {reach} to {first - 1}")
+        elif awaited.get(p, first) < first and not has_awaited:
+            gaps.append(f"partition {p}, offset {awaited[p]}")
+    return gaps, holes
+
+
+def _lookup(offsets: Offsets, partition: Column) -> Column:
+    pairs = (F.lit(number).cast("long") for pair in offsets.items() for number in pair)
+    return F.try_element_at(F.create_map(*pairs), partition) if offsets else F.lit(None).cast("long")
+
+
+def refuse_gap(joint: Joint, allow_partial: bool) -> None:
+    if joint.gap and not allow_partial:
+        raise PartialDataError(
+            f"{joint.gap}\nNothing was written. Fill the archive or, to go on without: --allow-partial"
+        )
+    if joint.gap:
+        log.warning(joint.gap)

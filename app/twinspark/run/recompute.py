@@ -1,0 +1,236 @@
+"""A pipeline's result over all that it can read. A batch writes it, and an audit compares the sinks with it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from pyspark.sql import DataFrame, SparkSession
+
+from twinspark.errors import PipelineError, TwinsparkError
+from twinspark.model.baseline import Baseline, Mark, lost_before
+from twinspark.model.counts import Counts
+from twinspark.model.coverage import FOREVER, MICROSECOND, Coverage, Offsets, moment_of
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.source import Reader, ReadRequest
+from twinspark.model.standing import Horizon, Standing, horizon, whole_from
+from twinspark.model.tally import Readings, surprises, tally
+from twinspark.model.text import plural
+from twinspark.plan.compiler import PLACE, Plan, compile_plan, constraints_for
+from twinspark.plan.presums import presum_for
+from twinspark.run.baselines import Baselines, after_the_cut, aggregate_step, needs_baseline
+from twinspark.run.handover import Joint, Side, join_by_offsets, join_by_time, refuse_gap
+from twinspark.run.ranking import measured, seen_times
+from twinspark.run.refusals import refuse_split_total, report_surprise
+from twinspark.run.sinks import Sinks
+from twinspark.spark.hidden_columns import WEIGHT
+from twinspark.steps.flow import Constraints
+from twinspark.steps.partials import Partials
+from twinspark.steps.times import PARTITION_GROUPS
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Input:
+    """One source's part in the result."""
+
+    reader: Reader
+    records: DataFrame
+    coverage: Coverage
+    plan: Plan
+    rejects: Callable[[], DataFrame]
+    readings: Readings = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+
+
+@dataclass
+class Recomputed:
+    pipeline: Pipeline
+    inputs: list[Input]  # history first. The last one's plan gives the result
+    constraints: Constraints
+    joint: Joint | None = None
+    continued: Baseline | None = None  # it stands in for records that the source has lost
+
+    @property
+    def plan(self) -> Plan:
+        return self.inputs[-1].plan
+
+    @property
+    def coverage(self) -> Coverage:
+        return self.inputs[-1].coverage
+
+    @property
+    def is_twin(self) -> bool:
+        """Whether it has read all that the pipeline's stream reads."""
+        return self.joint is not None or not self.pipeline.is_split
+
+    def count(self, collected: DataFrame) -> Counts:
+        """`collected` is the frame whose `collect()` has just evaluated the plan."""
+        for each in self.inputs:
+            names = {place.name for place in each.plan.counters.places}
+            readings = each.plan.counters.read_batch(collected)
+            each.readings = {
+                name: readings[name] for name in sorted(names & readings.keys(), key=lambda name: (len(name), name))
+            }
+            each.counts = tally(each.plan.counters.places, each.readings)
+            for surprise in surprises(each.plan.counters.places, each.readings):
+                report_surprise(surprise)
+        return sum((each.counts for each in self.inputs), Counts())
+
+    def horizon(self) -> Horizon:
+        lateness, first = self.constraints.lateness, self.inputs[0]
+        seen = seen_times(first.readings)
+        if self.joint is None:
+            return horizon(first.coverage, seen, lateness, self.is_twin, has_stream=self.pipeline.live is not None)
+        last = self.latest("window")
+        is_table = not first.coverage.is_log
+        begins_whole = self.joint.is_complete or not (is_table or first.coverage.is_selection)
+        start = whole_from(first.coverage, seen, lateness, begins_whole)
+        # A table may have been purged of the beginning of an old window, but hardly of one that is still open.
+        return Horizon(start, -FOREVER if last is None else last - lateness // MICROSECOND, Standing.OPEN, is_table)
+
+    def latest(self, kind: str) -> int | None:
+        """The latest event time that a "window" step, or any other "event" step, has seen."""
+        times = (measured(each.readings, kind).get("last") for each in self.inputs)
+        return max((time for time in times if time is not None), default=None)
+
+    def marks(self, subject: str) -> list[Mark]:
+        if self.joint:
+            return self.joint.marks
+        times = measured(self.inputs[-1].readings, "window")
+        newest = {p: times.get(f"newest_{p % PARTITION_GROUPS}") for p in self.coverage.end}
+        return [Mark(subject, p, self.coverage.end[p], time + 1) for p, time in newest.items() if time is not None]
+
+
+class Recomputer:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        spark: SparkSession,
+        sinks: Sinks,
+        baselines: Baselines | None,
+        end: Offsets | None = None,
+    ) -> None:
+        """With `baselines`, an aggregate is computed in parts. `end` cuts the live source elsewhere than at its end."""
+        self._pipeline, self._spark, self._sinks, self._baselines, self._end = pipeline, spark, sinks, baselines, end
+
+    def _coverage(self, reader: Reader, is_live: bool) -> Coverage:
+        coverage = reader.coverage()
+        return replace(coverage, end=self._end) if is_live and self._end else coverage
+
+    def _constraints(self, coverage: Coverage) -> Constraints:
+        return constraints_for(self._pipeline, self._sinks.writers, coverage)
+
+    def from_one(self, reader: Reader, is_live: bool, may_be_part: bool = False) -> Recomputed:
+        """`is_live` says that the reader is of the live source's records."""
+        coverage, baselines = self._coverage(reader, is_live), self._baselines
+        constraints = self._constraints(coverage)
+        if baselines and not self._pipeline.is_split:
+            step = aggregate_step(self._pipeline)
+            has_windows = bool(step and step.arguments.get("window"))
+            if not has_windows and coverage.lost and (earlier := baselines.best()) and not earlier.is_partial:
+                log.info(
+                    "%s has lost its beginning, so the baseline of %s stands in for it.",
+                    reader.label,
+                    moment_of(earlier.cut_at).isoformat(),
+                )
+                return self.from_baseline(earlier)
+            known = lost_before(baselines.marks(), baselines.follower.logic.steps, coverage.lost)
+            coverage = replace(coverage, lost_before=known)
+            marked = tuple(coverage.end) if has_windows else ()
+            constraints = replace(constraints, continues=Partials(), marked_partitions=marked)
+        whole = Recomputed(self._pipeline, [self._input(reader, coverage, constraints)], constraints)
+        if not may_be_part:
+            refuse_split_total(self._pipeline, whole.plan)
+        return whole
+
+    def from_baseline(self, baseline: Baseline) -> Recomputed:
+        """What a stream that went on from that baseline would have."""
+        assert self._baselines
+        live = self._baselines.live
+        coverage = replace(self._coverage(live, True), start=baseline.cut, lost={})
+        earlier = self._baselines.partials(self._spark, baseline, as_stream=False)
+        constraints = replace(self._constraints(coverage), continues=earlier)
+        records = live.read(self._spark, ReadRequest(coverage.start, coverage.end))
+        part = self._compiled(Side(live, records, after_the_cut(baseline)), coverage, constraints)
+        return Recomputed(self._pipeline, [part], constraints, continued=baseline)
+
+    def _input(self, reader: Reader, coverage: Coverage, constraints: Constraints) -> Input:
+        request = ReadRequest(end=coverage.end, presum=presum_for([*reader.steps, *self._pipeline.steps]))
+        part = self._compiled(Side(reader, reader.read(self._spark, request)), coverage, constraints)
+        if WEIGHT in part.records.columns:  # merged rows have lost their origin
+            single = replace(request, presum=None)
+            part.rejects = lambda: self._compiled(
+                Side(reader, reader.read(self._spark, single)), coverage, constraints
+            ).rejects()
+        return part
+
+    def _compiled(self, side: Side, coverage: Coverage, constraints: Constraints, is_last: bool = True) -> Input:
+        plan = compile_plan(
+            side.reader,
+            side.records,
+            self._pipeline.steps,
+            constraints,
+            handover=side.handover,
+            outcomes=side.outcomes,
+            until="end" if is_last else "aggregate",
+        )
+        return Input(side.reader, side.records, coverage, plan, lambda: plan.counters.rejects)
+
+    def from_history(self, history: Reader, allow_partial: bool) -> Recomputed:
+        """Joins history to the live source where an aggregate allows it. Otherwise their rows meet in the sinks."""
+        pipeline = self._pipeline
+        if pipeline.is_split and self._baselines:
+            try:
+                return self._joined(history, self._baselines, allow_partial)
+            except TwinsparkError as obstacle:
+                if needs_baseline(pipeline):
+                    raise
+                log.warning(
+                    "history is not joined to the live data, so a window that both have a part of may be served in "
+                    "part: %s",
+                    str(obstacle).splitlines()[0],
+                )
+        if pipeline.handover:
+            raise PipelineError("handover= needs steps.aggregate among the pipeline's steps, and a topic as live=.")
+        return self.from_one(history, is_live=not pipeline.is_split)
+
+    def _joined(self, history: Reader, baselines: Baselines, allow_partial: bool) -> Recomputed:
+        pipeline, live, spark = self._pipeline, baselines.live, self._spark
+        coverage, topic = history.coverage(), self._coverage(live, True)
+        sides = (
+            Side(history, history.read(spark, ReadRequest())),
+            Side(live, live.read(spark, ReadRequest(end=topic.end))),
+        )
+        step, constraints = aggregate_step(pipeline), self._constraints(coverage)
+        time = pipeline.handover or (step.arguments.get("time") if step else None)
+        if not pipeline.handover and set(PLACE) <= set(sides[0].records.columns) and not coverage.is_log:
+            joint = join_by_offsets(*sides, live, topic, baselines.marks())
+        elif time:
+            joint = join_by_time(
+                *sides, topic, pipeline.steps, time, constraints, baselines.marks(), not pipeline.handover
+            )
+        else:
+            return self.from_one(history, is_live=False)  # which says what is missing
+        refuse_gap(joint, allow_partial)
+        earlier = self._compiled(joint.history, coverage, replace(constraints, continues=Partials()), is_last=False)
+        if not earlier.plan.is_mergeable:
+            raise PipelineError(_NOT_MERGEABLE)
+        constraints = replace(self._constraints(topic), continues=earlier.plan.partials)
+        later = self._compiled(joint.live, topic, constraints)
+        if joint.unarchived and joint.live.handover:
+            log.warning(
+                "%s lacks %s that %s has from before the handover at %s. History is the truth there, so they are not "
+                "counted. Add them to it, and run a batch.",
+                history.label,
+                plural(joint.unarchived, "record"),
+                live.label,
+                moment_of(joint.live.handover.start).isoformat(),
+            )
+        return Recomputed(pipeline, [earlier, later], constraints, joint)
+
+
+_NOT_MERGEABLE = (
+    "history and live data can be joined only at the first step that combines records, and it must be steps.aggregate. "
+    "Before it, a function may not de-duplicate, sort or use a window function.\nUse steps.deduplicate instead."
+)

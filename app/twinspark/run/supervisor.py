@@ -1,0 +1,194 @@
+"""Keeps a stream's query in step with the world around it: newer baselines, newer schemas, and audits.
+
+It works in a thread of its own, since a program need not call `wait`.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from twinspark.errors import ServerError, TwinsparkError
+from twinspark.model.baseline import Baseline
+from twinspark.model.baseline_store import Position
+from twinspark.model.counts import Counts
+from twinspark.model.coverage import micros, moment_of
+from twinspark.model.source import LiveReader
+from twinspark.run.baselines import Baselines
+from twinspark.run.checkpoint import Checkpoint, Manifest
+from twinspark.run.micro_batches import MicroBatch, MicroBatches
+from twinspark.run.stream_output import StreamOutput
+from twinspark.run.stream_plan import StreamPlan
+from twinspark.run.stream_start import from_baseline, newer_baseline
+from twinspark.spark.errors import translated_errors
+
+log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 5
+_STOP_GRACE_SECONDS = 15
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_BETWEEN_SCHEMA_CHECKS = 15
+
+
+class _Outdated(Exception):
+    """Ends a query before it writes totals that a newer baseline has corrected."""
+
+
+class Supervisor:
+    def __init__(
+        self,
+        name: str,
+        reader: LiveReader,
+        checkpoint: Checkpoint,
+        baselines: Baselines | None,
+        output: StreamOutput,
+        make_plan: Callable[[Manifest], StreamPlan],
+        planned: StreamPlan,
+        once: bool,
+    ) -> None:
+        self._name, self._reader, self._checkpoint, self._baselines = name, reader, checkpoint, baselines
+        self._output, self._make_plan, self._once = output, make_plan, once
+        self._earlier_counts, self._earlier_rows = Counts(), 0
+        self._failure: Exception | None = None
+        self._written: tuple[Manifest, int] | None = None  # the last micro-batch
+        self._announced: Position | None = None
+        self._announces = not once and output.has_sinks
+        self._reading_changes: list[str] = []
+        self._next_schema_check = 0.0
+        self._moving, self._woken, self._is_stopping = threading.Lock(), threading.Event(), False
+        self._check_schema()
+        self._start(planned)
+        self._thread = threading.Thread(target=self._watch, name=f"twinspark {name}", daemon=True)
+        self._thread.start()
+
+    def _start(self, planned: StreamPlan) -> None:
+        def handle(batch: MicroBatch) -> None:
+            if self._newer(planned.manifest):
+                self._woken.set()
+                raise _Outdated
+            self._output.handle(
+                planned.plan, batch, lambda found: planned.rejects_of(self._checkpoint, batch.number, found)
+            )
+            self._written = planned.manifest, batch.number
+            self._woken.set()
+
+        folder = self._checkpoint.spark_folder(planned.manifest)
+        self.planned, self.batches = planned, MicroBatches(planned.plan, planned.hold(), handle, folder, self._once)
+
+    @property
+    def counts(self) -> Counts:
+        return self._earlier_counts + self.batches.counts
+
+    @property
+    def rows_out(self) -> int:
+        return self._earlier_rows + self.batches.rows_out
+
+    def count_finished(self) -> None:
+        with self._moving:
+            self.batches.count_finished()
+
+    def _newer(self, manifest: Manifest) -> Baseline | None:
+        if self._baselines is None:
+            return None
+        try:
+            return newer_baseline(self._baselines, manifest, self._baselines.store.baselines())
+        except ServerError:  # an outage is the query's to survive or report
+            return None
+
+    def _watch(self) -> None:
+        next_look = 0.0
+        while not self._is_stopping:
+            self._woken.wait(_SECONDS_BETWEEN_LOOKS)
+            self._woken.clear()
+            try:
+                with translated_errors():
+                    is_outdated = isinstance(self.batches.failure, _Outdated)
+                    if self._is_stopping or not (is_outdated or self.batches.query.isActive):
+                        continue
+                    self._announce()
+                    if is_outdated or (time.monotonic() >= next_look and not self._once):
+                        self._move_if_outdated(is_outdated)
+                        self._check_schema()
+                        next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            except Exception as error:
+                self._failure = error
+                with suppress(Exception):  # the JVM may have ended
+                    self.batches.query.stop()
+                return
+
+    def _move_if_outdated(self, has_ended: bool) -> None:
+        """Starting again at the cut is simpler than subtracting, and its first micro-batch rewrites every open row."""
+        manifest = self.planned.manifest
+        if (baseline := self._newer(manifest)) is None and not has_ended:
+            return
+        with self._moving:
+            if self._is_stopping:
+                return
+            self.batches.stop(_STOP_GRACE_SECONDS)
+            self.batches.count_finished()
+            self.planned.release()
+            counts, rows = self.counts, self.rows_out
+            planned = self._make_plan(from_baseline(manifest, baseline) if baseline else manifest)
+            if baseline:
+                log.info("Going on from the batch of %s", moment_of(baseline.cut_at).isoformat(timespec="seconds"))
+                self._output.refit(planned.plan, planned.manifest.has_partial_windows)
+                self._checkpoint.start_afresh(planned.manifest)
+            self._start(planned)
+            self._earlier_counts, self._earlier_rows = counts, rows
+
+    def _announce(self, is_running: bool = True) -> None:
+        manifest, now, last = self.planned.manifest, micros(datetime.now(UTC)), self._announced
+        if not self._announces or not manifest.start:
+            return
+        written = self._written or (manifest, self._checkpoint.last_commit(manifest))
+        if written[0] is not manifest or (number := written[1]) < 0:
+            return
+        as_of = micros(self._checkpoint.time_of(number, manifest))
+        if is_running and last and last.as_of == as_of and now - last.said_at < HEARTBEAT_SECONDS * 10**6:
+            return
+        self._announced = Position(self._checkpoint.end_of(number, manifest, self._reader), as_of, now)
+        with suppress(TwinsparkError):  # without the right to a consumer group, an audit takes the stream for stopped
+            self._reader.announce(self._name, self._announced if is_running else replace(self._announced, said_at=0))
+
+    def _check_schema(self) -> None:
+        if time.monotonic() < self._next_schema_check:
+            return
+        self._next_schema_check = time.monotonic() + _SECONDS_BETWEEN_SCHEMA_CHECKS
+        with suppress(TwinsparkError):
+            if (changes := self._reader.reading_changes()) and changes != self._reading_changes:
+                self._reading_changes = changes
+                log.warning(
+                    "the schema of %s has changed, so a batch reads records otherwise than this stream does: %s. "
+                    "To read them alike, start the stream with --rebuild.",
+                    self._reader.label,
+                    "; ".join(changes),
+                )
+
+    def wait(self, seconds: float) -> bool:
+        """Returns whether the stream has ended, and raises whatever made it fail."""
+        batches, failure = self.batches, None
+        try:
+            ended = batches.wait(seconds)
+        except Exception as error:
+            ended, failure = True, error
+        if isinstance(failure, _Outdated):
+            time.sleep(min(seconds, 0.1))
+            ended, failure = self._is_stopping, None
+        with self._moving:  # a query that was ended for a move is not the stream's end
+            is_current = batches is self.batches
+            if (failure := self._failure or (failure if is_current else None)) is not None:
+                raise failure
+            return ended and is_current
+
+    def stop(self) -> None:
+        with self._moving:
+            was_stopping, self._is_stopping = self._is_stopping, True
+        self._woken.set()
+        if not was_stopping:
+            self._thread.join()
+            self.batches.stop(_STOP_GRACE_SECONDS)
+            with translated_errors():
+                self._announce(is_running=False)
+                self.planned.release()
