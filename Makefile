@@ -24,7 +24,7 @@ test-deploy: install servers
 	$(BIN)/pytest -m deploy
 
 test-quick: install servers
-	$(BIN)/pytest -m quick
+	$(BIN)/pytest -m "quick and not slow"
 
 crash-test: install servers
 	$(BIN)/pytest tests/test_crashes.py --kills 50 -o faulthandler_timeout=0

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -85,6 +86,8 @@ class SqliteWriter(Writer):
         return [self._parse(each["row"], each["rank"]) for each in encoded]
 
     def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow]:
+        if not Path(self.path).exists():
+            return []
         with closing(sqlite3.connect(self.path)) as database:
             return [self._parse(row, rank) for row, rank in database.execute("SELECT row, rank FROM served")]
 

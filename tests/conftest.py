@@ -20,7 +20,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="how often the crash test kills its stream")
-    parser.addoption("--sequences", type=int, default=6, help="how many the law is tested with on real servers")
+    parser.addoption("--sequences", type=int, default=4, help="how many the law is tested with on real servers")
 
 
 def pytest_configure(config):

@@ -16,6 +16,8 @@ from support.commands import QUICK_CONF, in_own_process, running, twinspark, twi
 from support.payments import pay, totals, utc
 from support.servers import eventually
 
+pytestmark = pytest.mark.slow
+
 
 class Load(threading.Thread):
     """Sends payments, each twice, and now and then a bad record."""

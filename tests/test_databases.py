@@ -99,6 +99,7 @@ def test_a_misspelt_table_gets_a_suggestion(servers, name):
     assert f'Did you mean "{name}"?' in twinspark("aggregate", f"jdbc:{name}x", "--count", status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_million_rows_of_a_kilobyte_fit_the_tests_heap_of_one_gigabyte(servers, name):
     servers.sql(f"CREATE VIEW {name} AS SELECT n, lpad(n::text, 1024, '0') AS body FROM generate_series(1, 1000000) n")
 

@@ -28,6 +28,8 @@ ODD = "a `b`.c's? ü"
 CITIES = ["Oslo", "oslo", "Oslo ", "Öslo", TRICKY, "", None]  # ids 1 to 7
 COLUMNS = "id, city, amount, paid, day, moment, ratio, raw, `a ``b``.c's? ü`"
 
+pytestmark = pytest.mark.slow
+
 
 def sample_rows(text):
     """Row n has amount n.000000000000000001, day n and microsecond n. The last row is null but for its id."""

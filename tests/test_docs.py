@@ -49,6 +49,7 @@ def test_the_readme_and_the_starter_jobs_own_test():
 
 
 @pytest.mark.usefixtures("new_user")
+@pytest.mark.slow
 def test_the_tutorial(servers):
     follow("docs/tutorial.md")
 

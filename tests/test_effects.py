@@ -178,6 +178,7 @@ def by_sparks_window(frame):
 @pytest.mark.parametrize(
     ("kind", "own"), [(steps.sql, BY_DAY), (steps.custom, by_sparks_window)], ids=["sql", "function"]
 )
+@pytest.mark.slow
 def test_a_users_own_window_runs_once_it_is_declared(servers, name, kind, own):
     servers.sql(f"""CREATE TABLE {name}_history AS SELECT amount::numeric(18,2), at::timestamptz
         FROM (VALUES (1, '2025-01-01'), (2, '2025-01-02'), (3, '2025-01-09')) AS t(amount, at)""")

@@ -12,7 +12,7 @@ from support.servers import eventually
 from twinspark import CassandraTable, JdbcTable, Settings, Stream, Topic, run_batch, run_stream, samples, verify
 from twinspark.cli.jobs import load_job
 
-pytestmark = pytest.mark.usefixtures("spark")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
 
 
 def job(file, name, **changes):

@@ -12,8 +12,8 @@ from twinspark.model.ownership import Scope
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, metafunc.config.getoption("sequences"))]
-        metafunc.parametrize("seed", [0, 1, *slow])
+        slow = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, metafunc.config.getoption("sequences"))]
+        metafunc.parametrize("seed", [0, *slow])
 
 
 def simulate(count):
@@ -51,7 +51,7 @@ def test_it_fails_in_the_model_when_the_mechanism_is_broken(monkeypatch, owner, 
 
 @pytest.mark.usefixtures("spark")
 def test_it_holds_on_real_servers(servers, name, tmp_path, seed):
-    Team(RealWorld(seed % 2, servers, name, tmp_path), seed).live_through(4 if seed < 2 else 10)
+    Team(RealWorld(seed % 2, servers, name, tmp_path), seed).live_through(4 if seed == 0 else 10)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage, SeenTimes, micros
+from twinspark.model.handover import find_gap
 from twinspark.model.rank import batch_rank, is_ours, standing_of, stream_rank_offset
 from twinspark.model.sink import StoredRow
 from twinspark.model.standing import Standing, horizon
@@ -76,6 +77,18 @@ def test_a_window_that_a_table_begins_or_ends_in_is_partial(log, window):
     is_inside = min(times) <= window * 10 and (window + 1) * 10 <= max(times)
 
     assert standing_in(log, window, Coverage(NOW), is_live=False) == (Standing.FINAL if is_inside else Standing.PARTIAL)
+
+
+@given(logs(), st.integers(1, 24), st.integers(0, 100))
+def test_no_gap_is_found_only_if_history_reaches_every_deleted_record(log, deleted, history_last):
+    log = [(0, arrived, at) for _, arrived, at in log]
+    kept = log[deleted : deleted + 1]
+    heads = {partition: at * HOUR for partition, _, at in kept}
+    arrivals = {partition: hour(arrived) for partition, arrived, _ in kept}
+    topic = Coverage(NOW, end={0: 99}, lost={0: deleted}, lost_arrived_by=arrivals)
+
+    if find_gap(history_last * HOUR, heads, topic, 5 * HOUR) is None:
+        assert all(at <= history_last for _, _, at in log[:deleted])
 
 
 @given(moments, standings, moments, standings)

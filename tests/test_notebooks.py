@@ -4,6 +4,8 @@ import pytest
 
 from support.commands import QUICK_JVM, ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.usefixtures("servers")
 @pytest.mark.parametrize(

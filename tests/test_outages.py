@@ -9,7 +9,7 @@ from twinspark.config.home import ServerRecord
 from twinspark.errors import CheckpointError, ServerError
 from twinspark.tools.stack import control
 
-pytestmark = pytest.mark.usefixtures("spark")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_servers_killed_under_a_stream_lose_nothing(guarded, name):
         control.start(guarded.kafka)
         kill(guarded.cassandra)
         pay(guarded.servers, name, ("EUR", "20"))
-        with pytest.raises(ServerError, match="Cassandra failed|Kafka is unreachable"):
+        with pytest.raises(ServerError, match=r"Cassandra failed|Kafka is unreachable"):
             eventually(lambda: stream.wait(0.1))
     control.start(guarded.cassandra)
     pay(guarded.servers, name, ("EUR", "300"))

@@ -44,6 +44,7 @@ def test_every_released_name_argument_and_flag_is_still_there():
     assert [line for line in (HERE / "surface.txt").read_text().splitlines() if line not in now] == []
 
 
+@pytest.mark.slow
 def test_the_list_is_the_released_commits_own(run_released):
     assert run_released(HERE / "surface.py") == (HERE / "surface.txt").read_text()
 
@@ -77,6 +78,7 @@ def test_json_keys_and_exit_codes(servers, name, tmp_path):
 
 
 @pytest.mark.usefixtures("spark")
+@pytest.mark.slow
 def test_main_goes_on_from_the_released_commits_checkpoints_rows_and_rejects(servers, name, run_released):
     nine, ten, eleven = (f"2025-01-01 {hour:02}:00" for hour in (9, 10, 11))
     pay(servers, name, ("EUR", "10", nine), ("EUR", None, ten), ("USD", "7", nine), partition=0)

@@ -9,7 +9,7 @@ from support.servers import avro_body
 from twinspark import Settings, aggregate
 from twinspark.config.logs import log_file
 
-pytestmark = pytest.mark.usefixtures("spark")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
 BY_CURRENCY = ["--by", "currency", "--sum", "amount"]
 
 

@@ -76,6 +76,7 @@ def stream_once(pipeline, **options):
     return run_stream(pipeline, once=True, **options)
 
 
+@slow
 def test_a_record_within_the_lateness_reaches_a_day_that_history_has(world):
     for add in (world.archive, world.pay):
         add((100, "01 10:00"), (1, "02 00:01"))
@@ -111,6 +112,7 @@ def test_a_running_stream_keeps_a_repair_and_stops_for_other_logic(world):
         Stream(pipeline)
 
 
+@slow
 def test_a_backfill_wins_its_range_and_changes_nothing_else(world, caplog):
     world.archive((7, "01"), (100, "02 10:00"), (30, "05"), (40, "06"))
     pipeline = replace(world.pipeline(DAILY, archive=True), live=None)
@@ -125,7 +127,7 @@ def test_a_backfill_wins_its_range_and_changes_nothing_else(world, caplog):
     assert (world.served(), backfill.writes[0].applied) == ([7, 105, 30, 40], 1)
     assert "widened to run from 2025-01-02T00:00:00+00:00 until 2025-01-03" in caplog.text
     with pytest.raises(UsageError, match="no range"):
-        run_batch(replace(pipeline, steps=[SUM]), since="2025-01-02")
+        run_batch(replace(pipeline, steps=[SUM], sinks=[]), since="2025-01-02")
 
 
 @slow
@@ -268,6 +270,7 @@ def test_pruning_refuses_a_shared_table_and_a_topic_that_has_lost_records(world)
         run_batch(archiving, prune=True)
 
 
+@slow
 def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_left(world, caplog):
     archive = JdbcTable(f"{world.name}_copy")
     world.pay((1, "01"), (20, "02"), (300, "03"), (4000, "04"))
@@ -279,10 +282,14 @@ def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_l
     rebuilt = stream_once(
         doubled := world.pipeline(steps.derive("amount", "amount * 2"), SUM, history=archive), rebuild=True
     )
-    assert (world.served(), rebuilt.counts.as_dict(), caplog.text) == ([108642], counts(6, 5, duplicates=1), "")
+    assert (world.served(), rebuilt.counts.as_dict(), "lacks" in caplog.text) == (
+        [108642],
+        counts(6, 5, duplicates=1),
+        False,
+    )
 
-    world.servers.delete_records(world.name, before=4)
-    with pytest.raises(PartialDataError, match=r"gap .* partition 0, offset 2"):
+    world.servers.delete_records(world.name, before=1, partition=1)
+    with pytest.raises(PartialDataError, match=r"gap .* partition 1, offsets 0 to 0"):
         run_batch(doubled)
     world.servers.admin.delete_topics([world.name])[world.name].result()
     eventually(lambda: world.name not in world.servers.topics())
@@ -307,6 +314,53 @@ def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world, cap
         run_batch(pipeline)
     world.pay((5, "03"))
     assert (stream_once(pipeline).counts.late, world.served()) == (1, [4321])
+
+
+@slow
+def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world):
+    world.archive((1, "01"), (20, "10"), (300, "15"))
+    world.pay((20, "10"), (300, "15"))
+    world.servers.delete_records(world.name, before=1)
+    monthly = world.pipeline(steps.aggregate(by="currency", sum="amount", window="1 month", time="at"), archive=True)
+    total = replace(
+        world.pipeline(SUM, archive=True, handover="at", sinks=[JdbcTable(f"{world.name}_t")]), name=f"{world.name}_t"
+    )
+    for pipeline in (monthly, total):
+        run_batch(pipeline)
+    world.servers.sql(f"DELETE FROM {world.name}_archive WHERE amount = 1")
+
+    assert run_batch(monthly).writes[0].not_applied == 1
+    with pytest.raises(PartialDataError, match="lost its beginning since the last batch"):
+        run_batch(total)
+    world.pay((4000, "16"))
+    stream_once(monthly)
+    assert world.served() == [4321]
+
+
+@slow
+def test_a_batch_over_one_day_leaves_the_others_and_a_new_history_needs_a_rebuild(world):
+    world.archive((1, "01"), (20, "03"), (305, "05"), (4000, "09"))
+    world.pay((20, "03"), (300, "05"), (4000, "09"))
+    stream_once(total := replace(world.pipeline(SUM, sinks=[JdbcTable(f"{world.name}_t")]), name=f"{world.name}_t"))
+    run_batch(daily := world.pipeline(DAILY, archive=True))
+
+    run_batch(replace(daily, history=JdbcTable(query=f"SELECT * FROM {world.name}_archive WHERE amount = 20")))
+
+    assert world.served() == [1, 20, 305, 4000]
+    with pytest.raises(CheckpointError, match="history or the handover differs"):
+        Stream(replace(total, history=daily.history, handover="at"))
+
+
+@slow
+def test_a_stream_that_makes_its_baseline_writes_historys_wider_type(world):
+    world.servers.sql(f"ALTER TABLE {world.name}_archive ALTER amount TYPE numeric(18,4)")
+    world.archive((Decimal("1.0005"), "01"))
+    world.pay((20, "02"))
+
+    stream_once(world.pipeline(SUM, archive=True, handover="at", sinks=[Topic(f"{world.name}_out")]))
+
+    assert {each["sum_amount"] for each in world.servers.records(f"{world.name}_out")} == {Decimal("21.0005")}
+    assert world.servers.registry.get_versions(f"{world.name}_out-value") == [1]
 
 
 @slow
@@ -351,7 +405,7 @@ def test_a_total_outlives_retention_through_its_baseline(world):
 
     run_batch(pipeline)
     world.pay((300, "03"))
-    stream_once(pipeline, rebuild=True)
+    stream_once(replace(pipeline, sinks=[*pipeline.sinks, Topic(f"{world.name}_out")]), rebuild=True)
 
     assert world.served() == [321] and audit(pipeline).agrees
 

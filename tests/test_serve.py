@@ -13,7 +13,7 @@ from twinspark import JdbcTable, TwinsparkError, aggregate, read, samples
 from twinspark.config.home import ServerRecord
 from twinspark.spark.java import spark_home
 
-pytestmark = pytest.mark.usefixtures("spark", "served")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark", "served")]
 
 
 def through_jdbc(query):

@@ -109,6 +109,7 @@ def test_money_with_no_currency_is_stored_under_a_placeholder(servers, name):
     assert '"(null)"' in run.stderr
 
 
+@pytest.mark.slow
 def test_keys_that_a_sink_would_merge_never_share_a_row(servers, spark, name):
     pay(servers, name, (None, "1.00"), ("(null)", "2.00"))
     servers.sql(f"CREATE TABLE {name}_u (k uuid PRIMARY KEY, n int)")
@@ -158,6 +159,7 @@ def test_two_different_rows_with_one_key_are_an_error_that_shows_it(servers, nam
         api.verify(pipeline)
 
 
+@pytest.mark.slow
 def test_what_postgres_would_refuse_merge_or_round_is_caught_first(servers, spark, name):
     pay(servers, name, ("a\0", "1.00"), ("EUR", "2.00"))
     archived = api.run_batch(api.Pipeline(name, live=api.Topic(name), sinks=[api.JdbcTable(name)], max_rejects=1))

@@ -20,6 +20,7 @@ def other_home(servers, tmp_path, monkeypatch):
     twinspark("stack", "down")
 
 
+@pytest.mark.slow
 def test_data_survives_a_kill_and_a_restart_in_a_home_of_its_own(servers, other_home, name):
     services = ["kafka", "registry", "postgres"]
     twinspark("stack", "up", *services)

@@ -112,7 +112,7 @@ def cases():
     afters = chains(ANYWHERE)
     for number, before in enumerate(chains(ON_RECORDS)):
         after = afters[number % len(afters)]
-        marks = [] if number % 8 == 5 else [pytest.mark.slow]
+        marks = [] if number == 21 else [pytest.mark.slow]
         yield pytest.param(before, number % 2, after, marks=marks, id="-".join([*before, "SUM", *after]))
 
 

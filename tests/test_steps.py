@@ -121,6 +121,7 @@ def test_amounts_in_text_are_compared_as_the_numbers_they_are_summed_as(run):
     assert list(result.tuples()) == [(Decimal("109.99"), 100)]
 
 
+@pytest.mark.slow
 def test_a_batch_fills_a_window_that_is_larger_than_the_tests_heap(spark):
     body = "repeat(lpad(id, 64, '0'), 64) AS body"
     frame = spark.range(300_001).selectExpr("nullif(id, 0) AS n", "timestamp '2025-01-01' AS at", body)

@@ -39,6 +39,7 @@ def test_once_takes_only_what_is_new_and_a_bad_record_never_stops_it(servers, na
     assert len(twinspark_json("rejects", name)["rows"]) == 1
 
 
+@pytest.mark.slow
 def test_a_new_schema_version_and_a_new_partition_need_no_restart(servers, name):
     pay(servers, name, ("EUR", "1.00"))
     wider = record("payment", note="string", amount=decimal(20, 4), currency="string", at=MOMENT)
@@ -57,6 +58,7 @@ def test_a_new_schema_version_and_a_new_partition_need_no_restart(servers, name)
     assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 6}
 
 
+@pytest.mark.slow
 def test_a_reading_shows_at_once_and_its_filled_value_follows_the_mean(servers, name):
     fill = into_table(name, steps.fill_mean("amount", time="at", sentinel=-200), steps.drop_incomplete(), key="at")
     seen = []
@@ -73,6 +75,7 @@ def test_a_reading_shows_at_once_and_its_filled_value_follows_the_mean(servers, 
         assert sorted(row["amount"] for row in at_once.rows) == [10, 20, 30]
 
 
+@pytest.mark.slow
 def test_a_window_with_more_rows_than_a_stream_holds_is_named(servers, name, monkeypatch):
     monkeypatch.setattr("twinspark.steps.fill.MAX_ROWS_IN_WINDOW", 2)
     pay(servers, name, *[("EUR", "1", "2025-01-01")] * 2, *[("EUR", "1", "2025-01-02")] * 3)
@@ -81,6 +84,7 @@ def test_a_window_with_more_rows_than_a_stream_holds_is_named(servers, name, mon
         run_stream(Pipeline(name, live=Topic(name), steps=[steps.fill_mean("amount", time="at")]), once=True)
 
 
+@pytest.mark.slow
 def test_a_total_that_outgrows_its_type_in_a_later_micro_batch_fails_and_is_never_null(servers, name):
     largest = Decimal("9" * 20)
     pipeline = into_table(name, steps.aggregate(sum="amount"))
@@ -94,6 +98,7 @@ def test_a_total_that_outgrows_its_type_in_a_later_micro_batch_fails_and_is_neve
     assert totals(servers.sql(f"SELECT * FROM {name}"), key="scope") == {"all": largest}
 
 
+@pytest.mark.slow
 def test_the_future_is_rejected_the_late_are_counted_and_state_stays_bounded(servers, name, caplog):
     pipeline = into_table(name, DEDUPLICATE, key="amount", lateness="1 hour", max_rejects=1)
     arrivals = [
@@ -122,6 +127,7 @@ def test_the_future_is_rejected_the_late_are_counted_and_state_stays_bounded(ser
     assert stored() == [1, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_skewed_backlog_loses_nothing_and_closed_windows_leave_the_state(servers, name):
     pay(servers, name, *[("EUR", "1", "2025-01-01 10:00")] * 500, partition=0)
     pay(servers, name, ("EUR", "1", "2025-06-01 10:00"), partition=1)
@@ -136,6 +142,7 @@ def test_a_skewed_backlog_loses_nothing_and_closed_windows_leave_the_state(serve
 
 
 @pytest.mark.parametrize("run", [run_batch, lambda pipeline: run_stream(pipeline, once=True)], ids=["batch", "stream"])
+@pytest.mark.slow
 def test_a_reject_keeps_its_bytes_and_place_through_users_own_steps(servers, name, run):
     pay(servers, name, ("EUR", "1.00"), ("EUR", "1.00"), ("EUR", "-2.00"), partition=1)
     chosen = [
@@ -260,6 +267,7 @@ def test_a_folder_that_is_no_checkpoint_is_never_emptied(servers, name, tmp_path
     assert (tmp_path / "spark").exists()
 
 
+@pytest.mark.slow
 def test_records_deleted_past_the_checkpoint_are_named(servers, name):
     pay(servers, name, *[("EUR", "1")] * 2, partition=0)
     run_stream(into_table(name, SUM), once=True)

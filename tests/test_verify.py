@@ -33,6 +33,7 @@ def test_duplicates_that_differ_are_shown(servers, name):
     assert {(side, amount) for side, _, amount, _ in outcome.differences} == {("batch", 1), ("stream", 2)}
 
 
+@pytest.mark.slow
 def test_its_own_cuts_make_no_row_late_unless_asked(servers, name):
     pay(servers, name, *(("EUR", "1.00", f"2025-01-{day:02}") for day in (20, 21, 1)), partition=0)
     pipeline = Pipeline(name, live=Topic(name), steps=[steps.deduplicate("currency", time="at")])
@@ -75,6 +76,7 @@ LAWS = {
 
 
 @pytest.mark.parametrize(("law", "seed"), [("fill", 1), ("fill", 2), ("totals", 3), ("totals", 4)])
+@pytest.mark.slow
 def test_batch_equals_stream_equals_a_plain_model(servers, name, law, seed):
     chance = random.Random(seed)
     slots = chance.sample([(currency, hour) for currency in "AB" for hour in range(120)], 40)

@@ -10,7 +10,7 @@ from support.payments import pay, totals, utc
 from twinspark import CassandraTable, JdbcTable, Pipeline, Topic, run_batch, run_stream, steps
 from twinspark.errors import PipelineError
 
-pytestmark = pytest.mark.usefixtures("spark")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark")]
 SUM = steps.aggregate(by="currency", sum="amount")
 DAILY = steps.aggregate(by="currency", sum="amount", window="1 day", time="at")
 

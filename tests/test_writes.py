@@ -39,6 +39,7 @@ def test_rows_that_outrank_a_run_and_differ_from_it_are_named(servers, spark, na
     assert f"Wrote 3 rows to jdbc:{name}; 1 not applied" in text and '{"currency": "EUR"}' in text
 
 
+@pytest.mark.slow
 def test_every_row_of_a_large_provisional_write_is_read_back(servers, spark, name):
     tables = [f"cassandra:{name}.t", f"jdbc:{name}"]
     rows = spark.range(2500).selectExpr("id % 3 AS part", "timestamp_seconds(id) AS at", "id / 3 AS third")

@@ -16,6 +16,7 @@ from twinspark.cli.results import print_result
 @click.option("--time", metavar="COL", help="The column of event time, where no step names one.")
 @click.option("--prune", is_flag=True, help="Remove the rows that the pipeline wrote and no longer produces.")
 @click.option("--adopt", is_flag=True, help="With --prune: take rows whose writer is not known for this pipeline's.")
+@options.same_logic
 @options.max_rejects
 @options.writing
 @options.output_format

@@ -58,13 +58,14 @@ allow_partial = click.option(
     "--allow-partial", is_flag=True, help="Go on although the sources lack records, as after retention."
 )
 writing = combine(dry_run, evolve_schema, allow_partial)
+same_logic = click.option("--same-logic", is_flag=True, help="Go on although code that the steps import has changed.")
 streaming = combine(
     click.option("--once", is_flag=True, help="Take what is new since the checkpoint, and stop."),
     click.option("--start", metavar="earliest|latest|TIME", help="Where a new stream begins. [default: earliest]"),
     click.option("--checkpoint", metavar="URL", help="A folder or Hadoop URL. [default: in TWINSPARK_HOME]"),
     click.option("--rebuild", is_flag=True, help="Discard the checkpoint, and start from history and topic."),
     click.option("--skip-lost", is_flag=True, help="Go on past records that were deleted before they were read."),
-    click.option("--same-logic", is_flag=True, help="Go on although code that the steps import has changed."),
+    same_logic,
 )
 
 

@@ -68,7 +68,7 @@ class Baseline:
     is_partial: bool = False  # some of its totals lack records
     handover: str | None = None  # a column of event time. Before `boundary`, history counts and the topic does not
     boundary: int = -FOREVER
-    history_from: int | None = None  # the earliest time in that history
+    history_from: int | None = None  # where that history begins: its first time, or the sum of its first offsets
     marks: list[Mark] = field(default_factory=list)
     version: int = FORMAT_VERSION
 
@@ -108,7 +108,7 @@ class Follower:
 
     def may_use(self, baseline: Baseline) -> bool:
         # The closed windows are not in the baseline, but only in the sinks that its batch wrote.
-        has_sinks = set(self.sinks) <= set(baseline.sinks)
+        has_sinks = set(self.sinks) <= set(baseline.sinks) or baseline.closed_until == -FOREVER
         return has_sinks and baseline.source == self.source and baseline.logic.is_same(self.logic, self.ignores_imports)
 
     def best(self, baselines: Iterable[Baseline], first_offsets: Offsets) -> Baseline | None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from twinspark.model.coverage import FOREVER, Coverage
+from twinspark.model.coverage import FOREVER, Coverage, micros
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ def boundary(history_last: int | None, lateness: int, last_unmatched: int | None
 def find_gap(history_last: int | None, heads: Mapping[int, int], topic: Coverage, lateness: int) -> Gap | None:
     """`heads` has the event time of the first record that each partition still holds."""
     for partition in topic.lost:
-        head = heads.get(partition)
+        head, arrived = heads.get(partition), topic.lost_arrived_by.get(partition)
+        # That record may be out of order. Its arrival tells, unless it was sent long after, as in a replay.
+        if head is not None and arrived and head < micros(arrived) <= head + lateness:
+            head = micros(arrived)
         lost_until = min(FOREVER if head is None else head, topic.lost_before.get(partition, FOREVER + 1) - 1)
         if history_last is None or lost_until > history_last:
             return Gap(history_last, head, partition)

@@ -53,7 +53,7 @@ class Baselines:
         pipeline, history = self.pipeline, self.pipeline.history
         parts: list[object] = [*self.live.steps, *pipeline.steps, self.live.choices()]
         if pipeline.is_split:
-            own = [getattr(history, name, None) for name in ("steps", "query", "selection")]
+            own = [getattr(history, name, None) for name in ("steps", "selection")]
             parts += [str(history), *own, pipeline.handover]
         logic = Logic(fingerprint(parts), fingerprint(parts, False), imports_fingerprint(parts), pyspark.__version__)
         return Follower(logic, self.live.identity(), self.sinks.names, self._ignores_imports)

@@ -15,19 +15,19 @@ from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import RANK
 from twinspark.model.source import LiveReader, Reader
 from twinspark.model.standing import Horizon, vouched_for
+from twinspark.model.text import plural
 from twinspark.model.units import RejectLimit
-from twinspark.model.writes import WriteReport
 from twinspark.plan.source_totals import totals_from_source
 from twinspark.run.backfill import TimeRange, rows_in, time_column, widened
 from twinspark.run.baselines import Baselines, aggregate_step, needs_baseline
-from twinspark.run.leaving import prepare_baseline, publish
+from twinspark.run.leaving import leaving_baseline
 from twinspark.run.ranking import batch_ranks
 from twinspark.run.recompute import Recomputed, Recomputer
-from twinspark.run.refusals import check_beginning, refuse_compacted
+from twinspark.run.refusals import check_beginning, check_compaction
 from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
 from twinspark.run.result import Result, sort_by
 from twinspark.run.sinks import Sinks
-from twinspark.run.stale import find_stale, scope_of
+from twinspark.run.stale import Stale, find_stale, scope_of
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.hidden_columns import WINDOW
 from twinspark.spark.rows import collect
@@ -48,6 +48,7 @@ class BatchOptions:
     time: str | None = None
     prune: bool = False
     adopt: bool = False
+    same_logic: bool = False
     for_stream: bool = (
         False  # a stream runs it for the baseline, so it leaves one even with no sinks, or else does nothing
     )
@@ -68,6 +69,7 @@ def run_batch(
     time: str | None = None,
     prune: bool = False,
     adopt: bool = False,
+    same_logic: bool = False,
 ) -> Result:
     """Runs the pipeline over its history, or its live topic, and writes only if every sink can take the result.
 
@@ -78,7 +80,16 @@ def run_batch(
         raise UsageError("--adopt goes with --prune.")
     limit = reject_limit(pipeline.max_rejects if max_rejects is None else max_rejects, bool(pipeline.sinks))
     options = BatchOptions(
-        limit, from_live, dry_run, allow_partial, evolve_schema, TimeRange.parse(since, until), time, prune, adopt
+        limit,
+        from_live,
+        dry_run,
+        allow_partial,
+        evolve_schema,
+        TimeRange.parse(since, until),
+        time,
+        prune,
+        adopt,
+        same_logic,
     )
     return Batch(pipeline, settings or Settings(), options).run(spark)
 
@@ -114,60 +125,53 @@ class Batch:
         pipeline, options, sinks = self._pipeline, self._options, self._sinks
         spark = check_session(spark) if spark else get_spark(self._settings)
         with translated_errors(), ExitStack() as cached:
-            baselines = Baselines.open(pipeline, self._live, sinks) if self._live else None
+            baselines = Baselines.open(pipeline, self._live, sinks, options.same_logic) if self._live else None
             recomputer = Recomputer(pipeline, spark, sinks, baselines)
             whole = self._recompute(recomputer)
-            plan = whole.plan
-            result = Result(
-                plan.columns,
-                Counts(),
-                planned=sinks.check(plan.output(pipeline.name, options.evolve_schema), plan.is_grouped),
-            )
-            only, time = (
-                options.only and widened(options.only, plan),
-                time_column(plan, options.time or pipeline.handover if options.only else None),
-            )
+            plan, last = whole.plan, whole.inputs[-1]
+            only = widened(options.only, plan) if options.only else None
+            time = time_column(plan, options.time)
             frame = plan.rows_with_windows() if sinks or only else plan.rows
             frame = rows_in(only, plan, frame, time) if only else frame
-            totals = (
-                plan.partials.totals if plan.is_mergeable and whole.is_twin and (sinks or options.for_stream) else None
-            )
+            output = plan.output(pipeline.name, options.evolve_schema)
+            result = Result(plan.columns, Counts(), planned=sinks.check(output, plan.is_grouped))
+            is_continued = plan.is_mergeable and whole.is_twin and (sinks or options.for_stream)
+            totals = plan.partials.totals if is_continued else None
             if (options.dry_run and not options.prune) or (options.for_stream and totals is None):
                 return result
+
             if totals is not None:
                 cached.callback(totals.persist().unpersist)
             frame = self._materialize(whole, frame, result)
             self._account_for_rejects(whole, result)
-            if sinks and not options.allow_partial:
-                refuse_compacted(whole.inputs[-1].reader, whole.coverage, whole.inputs[-1].counts, plan, sinks.writers)
-
-            ranked = frame.withColumn(RANK, batch_ranks(whole.coverage, self._horizon(whole, frame, only), plan)).drop(
-                WINDOW
+            whole.is_compacted = check_compaction(
+                last.reader, last.coverage, last.counts, plan, sinks.writers, options.allow_partial
             )
-            scope = scope_of(whole, only, time, options.from_live and pipeline.is_split) if sinks else ""
-            stale = [
-                find_stale(each, ranked, result.row_count, scope, options.prune, options.adopt)
-                for each in sinks.writers
-            ]
+            ranks = batch_ranks(whole.coverage, self._horizon(whole, frame, only), plan)
+            ranked = frame.withColumn(RANK, ranks).drop(WINDOW)
+            stale = self._find_stale(whole, ranked, result.row_count, only, time)
             if options.dry_run:
-                result.writes = [
-                    WriteReport(each.writer.name, stale=len(each.rows), stale_keys=each.keys()) for each in stale
-                ]
+                result.writes = [each.as_report() for each in stale]
                 return result
+
             sinks.validate(ranked, plan.unique_by)
-            baseline = None
-            if baselines and totals is not None:
-                with baselines.unless_needed("write"), translated_errors():
-                    lacks_records = bool(whole.joint.gap if whole.joint else whole.coverage.lost)
-                    baseline = prepare_baseline(baselines, whole, recomputer, only, lacks_records)
-            sinks.write_batch(ranked, options.adopt)
-            if baselines and baseline:
-                with baselines.unless_needed("write"):
-                    publish(baselines, baseline)
-            reports = sinks.report(ranked, result.row_count)
-            result.writes = [each.settle(report, options.prune) for each, report in zip(stale, reports, strict=True)]
+            with leaving_baseline(baselines if totals is not None else None, whole, recomputer, only):
+                sinks.write_batch(ranked, options.adopt)
+            reports = zip(stale, sinks.report(ranked, result.row_count), strict=True)
+            result.writes = [each.prune(report) if options.prune else each.warn(report) for each, report in reports]
             result.written = sinks.names
             return result
+
+    def _find_stale(
+        self, whole: Recomputed, ranked: DataFrame, row_count: int, only: TimeRange | None, time: str | None
+    ) -> list[Stale]:
+        options = self._options
+        if not self._sinks:
+            return []
+        scope = scope_of(whole, only, time, is_live_alone=options.from_live and self._pipeline.is_split)
+        return [
+            find_stale(each, ranked, row_count, scope, options.prune, options.adopt) for each in self._sinks.writers
+        ]
 
     def _recompute(self, recomputer: Recomputer) -> Recomputed:
         options, may_be_partial = self._options, self._options.allow_partial or not self._sinks
@@ -225,6 +229,14 @@ class Batch:
                 else None
             )
             keep_rejects(each.rejects(), each.counts.rejected, str(each.reader.source), writer, result)
+        # A limit that was set for history is not spent on a topic that is joined to it unasked.
+        judged = result.counts if needs_baseline(pipeline) else whole.inputs[0].counts
         # After a baseline, a few records are no sample of the source.
-        if result.counts.rejected and not (whole.continued and self._options.limit is None):
-            refuse_too_many_rejects(result.counts, result, self._options.limit)
+        if judged.rejected and not (whole.continued and self._options.limit is None):
+            refuse_too_many_rejects(judged, result, self._options.limit)
+        if result.counts.late:
+            log.warning(
+                "%s came late and stays left out: the topic has lost its beginning, so whether it is a duplicate "
+                "cannot be told. Only a history that holds it can put it in.",
+                plural(result.counts.late, "record"),
+            )

@@ -23,7 +23,7 @@ from twinspark.steps.handover import STEP, Handover
 
 log = logging.getLogger(__name__)
 _CLOCK_SKEW = 60 * 10**6
-_ARCHIVED, _UNARCHIVED = "archived before", "not archived at"  # the subjects of marks
+_ARCHIVED = "archived before"  # the subject of a mark
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Joint:
     history: Side
     live: Side
     gap: str = ""  # describes the records that neither side has
+    gap_end: int = -FOREVER  # the event time from which they have all again
     is_complete: bool = False  # together they are known to hold the topic from its first record
     history_from: int | None = None
     unarchived: int = 0  # records of the topic that do not count, though history lacks them
@@ -92,6 +93,7 @@ def join_by_time(
         replace(history, handover=Handover(name, end=cut, others="duplicates", latest=now + _CLOCK_SKEW)),
         replace(live, handover=Handover(name, start=cut, also_before=also_before)),
         _describe(gap, history.reader, live.reader, name) if gap else "",
+        (FOREVER if gap.end is None else gap.end) if gap else -FOREVER,
         history_from=first,
         unarchived=unarchived,
         marks=marks,
@@ -150,30 +152,26 @@ def join_by_offsets(history: Side, live: Side, reader: LiveReader, topic: Covera
     )
     is_archived, is_good = F.col("__o").isNotNull(), F.col(DROPPED_BY).isNull()
     is_other = F.abs(F.unix_millis(origin["timestamp"]) - F.unix_millis(F.col("__ts"))) >= 1000
-    found = (
-        records.groupBy(origin["partition"])
-        .agg(F.count_if(is_other), F.min(F.when(is_good & ~is_archived, origin["offset"])))
-        .collect()
-    )
     highest = {row[0]: row[1] for row in places.groupBy("__p").agg(F.max("__o")).collect()}
-    latest = reader.latest_offsets()
+    is_ahead = is_good & (origin["offset"] > F.coalesce(_lookup(highest, origin["partition"].cast("long")), F.lit(-1)))
+    measures = F.count_if(is_other), F.min(F.when(is_ahead, origin["offset"]))
+    found, latest = records.groupBy(origin["partition"]).agg(*measures).collect(), reader.latest_offsets()
     if any(row[1] for row in found) or any(top >= latest.get(p, 0) for p, top in highest.items()):
         raise PipelineError(
             f"{history.reader.label} has other records at the offsets of {reader.label}. The topic was created "
             'again, or this is the archive of another.\nJoin them by event time: Pipeline(handover="COLUMN")'
         )
-    gaps, holes = _lost_from_both(older, set(highest), topic.lost, marks)
+    gaps, holes, begins = _lost_from_both(older, set(highest), topic.lost, marks)
     if holes and not gaps:
         log.warning(
             "%s lacks %s that %s no longer has. That is harmless if they held rejects, tombstones or transaction "
-            "markers, or rows that you deleted. Otherwise the totals lack those records.",
+            "markers, or rows that it left out. Otherwise the totals lack those records.",
             history.reader.label,
             plural(holes, "offset"),
             reader.label,
         )
     unarchived = {row[0]: row[2] for row in found if row[2] is not None}
     marks = [Mark(_ARCHIVED, p, unarchived.get(p, end), 0) for p, end in topic.end.items()]
-    marks += [Mark(_UNARCHIVED, p, at, 0) for p, at in unarchived.items()]
     dropped = F.when(is_archived, len(reader.outcomes)).otherwise(F.col(DROPPED_BY))
     records = records.withColumns({DROPPED_BY: dropped, REASON: F.when(~is_archived, F.col(REASON))})
     gap = f"there is a gap between history and live data: neither {history.reader.label} nor {reader.label} has "
@@ -181,33 +179,31 @@ def join_by_offsets(history: Side, live: Side, reader: LiveReader, topic: Covera
         replace(history, records=older.unionByName(overlap.where(offset < _lookup(topic.end, partition)))),
         replace(live, records=records.drop("__p", "__o", "__ts"), outcomes=[Outcome(STEP, "duplicates")]),
         f"{gap}{'; '.join(gaps)}." if gaps else "",
+        FOREVER if gaps else -FOREVER,
         is_complete=not holes,
+        history_from=begins,
         marks=marks,
     )
 
 
-def _lost_from_both(older: DataFrame, reaching: set[int], lost: Offsets, marks: list[Mark]) -> tuple[list[str], int]:
-    """The gaps, and the number of missing offsets, which need not have held a record."""
+def _lost_from_both(
+    older: DataFrame, reaching: set[int], lost: Offsets, marks: list[Mark]
+) -> tuple[list[str], int, int]:
+    """The gaps; the number of missing offsets, which need not have held a record; and where the archive begins."""
     if not lost:
-        return [], 0
+        return [], 0, 0
     partition, offset = (column(name).cast("long") for name in PLACE)
-    archived = {
-        p: max((m.offset for m in marks if (m.subject, m.partition) == (_ARCHIVED, p)), default=0) for p in lost
-    }
-    awaited = {
-        m.partition: m.offset for m in marks if m.subject == _UNARCHIVED and m.offset == archived.get(m.partition)
-    }
-    measures = F.max(offset), F.count(offset), F.count_if(offset == _lookup(awaited, partition))
-    found = {row[0]: row[1:] for row in older.groupBy(partition).agg(*measures).collect()}
-    gaps, holes = [], 0
+    measured = older.groupBy(partition).agg(F.min(offset), F.max(offset), F.count(offset))
+    found = {row[0]: row[1:] for row in measured.collect()}
+    gaps, holes, begins = [], 0, 0
     for p, first in lost.items():
-        top, count, has_awaited = found.get(p, (-1, 0, 0))
-        holes += max(0, first - count)
-        if (reach := max(top + 1, archived[p])) < first and p not in reaching:
+        lowest, top, count = found.get(p, (first, -1, 0))
+        holes, begins = holes + max(0, first - count), begins + lowest
+        # An earlier batch may have seen that the offsets after the archive's last held no record.
+        known = (mark.offset for mark in marks if (mark.subject, mark.partition) == (_ARCHIVED, p) and count)
+        if (reach := max([top + 1, *known])) < first and p not in reaching:
             gaps.append(f"partition {p}, offsets {reach} to {first - 1}")
-        elif awaited.get(p, first) < first and not has_awaited:
-            gaps.append(f"partition {p}, offset {awaited[p]}")
-    return gaps, holes
+    return gaps, holes, begins
 
 
 def _lookup(offsets: Offsets, partition: Column) -> Column:

@@ -1,6 +1,8 @@
 """The baseline that a batch leaves."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
@@ -8,22 +10,39 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
 from twinspark.model.baseline import Baseline, Part, useful_marks, worth_keeping
-from twinspark.model.coverage import FOREVER, MICROSECOND, micros, moment_of
+from twinspark.model.coverage import FOREVER, MICROSECOND, micros
 from twinspark.run.backfill import TimeRange
 from twinspark.run.baselines import Baselines
 from twinspark.run.recompute import Recomputed, Recomputer
+from twinspark.spark.errors import translated_errors
 from twinspark.spark.hidden_columns import TIME, WINDOW
 from twinspark.steps.partials import Partials, united
 
 log = logging.getLogger(__name__)
 
 
-def prepare_baseline(
-    baselines: Baselines, whole: Recomputed, recomputer: Recomputer, only: TimeRange | None, lacks_records: bool
+@contextmanager
+def leaving_baseline(
+    baselines: Baselines | None, whole: Recomputed, recomputer: Recomputer, only: TimeRange | None
+) -> Iterator[None]:
+    """Stores the partial results before the sinks are written, and lets streams see them only after."""
+    baseline = None
+    if baselines:
+        with baselines.unless_needed("write"), translated_errors():
+            baseline = _prepare(baselines, whole, recomputer, only)
+    yield
+    if baselines and baseline:
+        with baselines.unless_needed("write"):
+            baseline = replace(baseline, sink_ids=baselines.sink_ids())  # now that they exist
+            baselines.store.publish(baseline, worth_keeping([*baselines.stored(), baseline]))
+
+
+def _prepare(
+    baselines: Baselines, whole: Recomputed, recomputer: Recomputer, only: TimeRange | None
 ) -> Baseline | None:
-    """Stores the partial results. Nothing uses them until `publish`, which follows the writes to the sinks."""
     partials, coverage, joint = whole.plan.partials, whole.coverage, whole.joint
     assert partials.totals is not None
+    lacks_records = bool(joint.gap if joint else coverage.lost) or whole.is_compacted
     handover = joint.live.handover if joint else None
     last_event = whole.latest("event")
     lateness = whole.constraints.lateness // MICROSECOND
@@ -39,13 +58,14 @@ def prepare_baseline(
             first_open = partials.totals.where(_bound("end") > closed_until).agg(F.min(_bound("start"))).collect()[0][0]
             lacks_records = whole_from > min(closed_until, FOREVER if first_open is None else first_open)
         else:
-            lacks_records = bool(joint and joint.gap)
+            lacks_records = False
+        lacks_records |= whole.is_compacted
     boundary = handover.start if handover else -FOREVER
 
     if only and lacks_records:
         return None
     if only and (earlier := baselines.best()):
-        partials = _mixed(partials, recomputer.from_baseline(earlier).plan.partials, only)
+        partials = _mixed(partials, recomputer.from_baseline(earlier).plan.partials, only, whole_from)
         keys_from, closed_until, whole_from = earlier.keys_from, earlier.closed_until, earlier.whole_from
         boundary, lacks_records = max(boundary, earlier.boundary), earlier.is_partial
     elif only and joint:  # no stream is going on from history, and the rest of it is not this batch's to serve
@@ -57,7 +77,6 @@ def prepare_baseline(
 
     assert partials.totals is not None
     baselines.store.prepare()
-    _warn_if_history_shrank(baselines, whole)
     totals = (
         partials.totals.where(_bound("end") > closed_until) if WINDOW in partials.totals.columns else partials.totals
     )
@@ -84,15 +103,10 @@ def prepare_baseline(
     )
 
 
-def publish(baselines: Baselines, baseline: Baseline) -> None:
-    baseline = replace(baseline, sink_ids=baselines.sink_ids())  # now that they exist
-    baselines.store.publish(baseline, worth_keeping([*baselines.stored(), baseline]))
-
-
-def _mixed(recomputed: Partials, continued: Partials, only: TimeRange) -> Partials:
-    """A backfill changes the windows of its range. The others stay as the stream has them."""
+def _mixed(recomputed: Partials, continued: Partials, only: TimeRange, whole_from: int) -> Partials:
+    """A backfill changes the windows of its range that it has whole. The others stay as the stream has them."""
     assert recomputed.totals is not None and continued.totals is not None
-    is_inside = only.overlaps(F.col(WINDOW))
+    is_inside = only.overlaps(F.col(WINDOW)) & (_bound("start") >= whole_from)
     totals = united(recomputed.totals.where(is_inside), continued.totals.where(~is_inside))
     return replace(recomputed, totals=totals, keys=list(map(united, recomputed.keys, continued.keys)))
 
@@ -106,12 +120,3 @@ def _stored(baselines: Baselines, frame: DataFrame) -> Part:
 
 def _bound(which: str) -> Column:
     return F.unix_micros(F.col(WINDOW)[which])
-
-
-def _warn_if_history_shrank(baselines: Baselines, whole: Recomputed) -> None:
-    earlier, now = baselines.best(), whole.joint.history_from if whole.joint else None
-    if whole.plan.grain.kind == "totals" and earlier and earlier.history_from and now and now > earlier.history_from:
-        log.warning(
-            "history began at %s in the last batch, and now begins at %s. The totals lack what it has lost.",
-            *(moment_of(time).isoformat() for time in (earlier.history_from, now)),
-        )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame, SparkSession
 
-from twinspark.errors import PipelineError, TwinsparkError
+from twinspark.errors import PartialDataError, PipelineError, TwinsparkError
 from twinspark.model.baseline import Baseline, Mark, lost_before
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import FOREVER, MICROSECOND, Coverage, Offsets, moment_of
@@ -23,6 +23,7 @@ from twinspark.run.ranking import measured, seen_times
 from twinspark.run.refusals import refuse_split_total, report_surprise
 from twinspark.run.sinks import Sinks
 from twinspark.spark.hidden_columns import WEIGHT
+from twinspark.steps import Step
 from twinspark.steps.flow import Constraints
 from twinspark.steps.partials import Partials
 from twinspark.steps.times import PARTITION_GROUPS
@@ -50,6 +51,8 @@ class Recomputed:
     constraints: Constraints
     joint: Joint | None = None
     continued: Baseline | None = None  # it stands in for records that the source has lost
+    open_is_whole: bool = False  # history has not lost the beginning of a window that is still open
+    is_compacted: bool = False  # the source has lost records that the sinks may have counted
 
     @property
     def plan(self) -> Plan:
@@ -83,11 +86,10 @@ class Recomputed:
         if self.joint is None:
             return horizon(first.coverage, seen, lateness, self.is_twin, has_stream=self.pipeline.live is not None)
         last = self.latest("window")
-        is_table = not first.coverage.is_log
-        begins_whole = self.joint.is_complete or not (is_table or first.coverage.is_selection)
-        start = whole_from(first.coverage, seen, lateness, begins_whole)
-        # A table may have been purged of the beginning of an old window, but hardly of one that is still open.
-        return Horizon(start, -FOREVER if last is None else last - lateness // MICROSECOND, Standing.OPEN, is_table)
+        begins_whole = self.joint.is_complete or (first.coverage.is_log and not first.coverage.is_selection)
+        start = max(whole_from(first.coverage, seen, lateness, begins_whole), self.joint.gap_end)
+        until = -FOREVER if last is None else last - lateness // MICROSECOND
+        return Horizon(start, until, Standing.OPEN, self.open_is_whole)
 
     def latest(self, kind: str) -> int | None:
         """The latest event time that a "window" step, or any other "event" step, has seen."""
@@ -203,6 +205,8 @@ class Recomputer:
             Side(live, live.read(spark, ReadRequest(end=topic.end))),
         )
         step, constraints = aggregate_step(pipeline), self._constraints(coverage)
+        if not needs_baseline(pipeline) and (_may_be_a_part(history) or live.may_be_compacted()):
+            raise PipelineError("history is a query or a selection, or the topic is compacted. To join them: handover=")
         time = pipeline.handover or (step.arguments.get("time") if step else None)
         if not pipeline.handover and set(PLACE) <= set(sides[0].records.columns) and not coverage.is_log:
             joint = join_by_offsets(*sides, live, topic, baselines.marks())
@@ -213,6 +217,8 @@ class Recomputer:
         else:
             return self.from_one(history, is_live=False)  # which says what is missing
         refuse_gap(joint, allow_partial)
+        has_kept_beginning = self._check_beginning_of_history(history, joint, constraints, allow_partial)
+        is_safe = has_kept_beginning or not topic.lost or all(writer.is_new for writer in self._sinks.writers)
         earlier = self._compiled(joint.history, coverage, replace(constraints, continues=Partials()), is_last=False)
         if not earlier.plan.is_mergeable:
             raise PipelineError(_NOT_MERGEABLE)
@@ -227,7 +233,36 @@ class Recomputer:
                 live.label,
                 moment_of(joint.live.handover.start).isoformat(),
             )
-        return Recomputed(pipeline, [earlier, later], constraints, joint)
+        open_is_whole = (is_safe or allow_partial) and not (coverage.is_log or joint.gap)
+        return Recomputed(pipeline, [earlier, later], constraints, joint, open_is_whole=open_is_whole)
+
+    def _check_beginning_of_history(
+        self, history: Reader, joint: Joint, constraints: Constraints, allow_partial: bool
+    ) -> bool:
+        """Whether history still begins where it did for the last whole baseline. An all-time total needs it to."""
+        assert self._baselines
+        follower, step = self._baselines.follower, aggregate_step(self._pipeline)
+        earlier = [each for each in self._baselines.stored() if each.source == follower.source and not each.is_partial]
+        latest = max(earlier, key=lambda each: each.cut_at, default=None)
+        if latest is None or latest.history_from is None:
+            return False
+        if joint.history_from is not None and joint.history_from <= latest.history_from:
+            return True
+        is_emptied, is_total = joint.history_from is None, step and not step.arguments.get("window")
+        if latest.logic.is_same(follower.logic) and (is_emptied or is_total):
+            message = f"{history.label} has lost its beginning since the last batch, so the result lacks those records."
+            # Removing its very first rows may be a correction.
+            margin = constraints.lateness // MICROSECOND if latest.handover else 0
+            if not allow_partial and (joint.history_from is None or joint.history_from > latest.history_from + margin):
+                raise PartialDataError(f"{message}\nNothing was written. If that is meant: --allow-partial")
+            log.warning(message)
+        return False
+
+
+def _may_be_a_part(history: Reader) -> bool:
+    """The topic must not stand in for days that the user has only left out of this run."""
+    has_filter = any(not isinstance(step, Step) or step.name in ("filter", "sql", "custom") for step in history.steps)
+    return has_filter or any(getattr(history.source, "selection", ()))
 
 
 _NOT_MERGEABLE = (

@@ -53,16 +53,21 @@ def refuse_split_total(pipeline: Pipeline, plan: Plan) -> None:
     )
 
 
-def refuse_compacted(reader: Reader, coverage: Coverage, counts: Counts, plan: Plan, writers: Sequence[Writer]) -> None:
-    """The rows that are there may have counted records which compaction has removed since."""
+def check_compaction(
+    reader: Reader, coverage: Coverage, counts: Counts, plan: Plan, writers: Sequence[Writer], allow_partial: bool
+) -> bool:
+    """Whether the rows that are there may have counted records which compaction has removed since."""
     offsets = sum(end - coverage.start.get(partition, 0) for partition, end in coverage.end.items())
     has_holes = plan.grain.is_aggregate and counts.read < offsets and not coverage.is_selection
-    if has_holes and (used := [writer.name for writer in writers if not writer.is_new]) and reader.may_be_compacted():
+    used = [writer.name for writer in writers if not writer.is_new]
+    is_compacted = bool(has_holes and used and reader.may_be_compacted())
+    if is_compacted and not allow_partial:
         raise PartialDataError(
             f"{reader.label} is compacted, and holds {counts.read:,} records at {offsets:,} offsets. "
             f"The totals in {used[0]} may include records that compaction has removed.\n"
             "Nothing was written. To write anyway: --allow-partial"
         )
+    return is_compacted
 
 
 def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:

@@ -51,12 +51,17 @@ class Stale:
     def keys(self, limit: int | None = None) -> list[dict[str, Any]]:
         return [dict(zip(self.writer.output.key, row.key, strict=True)) for row in self.rows[:limit]]
 
-    def settle(self, report: WriteReport, prune: bool) -> WriteReport:
-        """Removes the rows, or says that they are there."""
-        keys, count = self.keys(KEYS_KEPT), len(self.rows)
-        if count and prune:
+    def as_report(self) -> WriteReport:
+        """For a dry run."""
+        return WriteReport(self.writer.name, stale=len(self.rows), stale_keys=self.keys())
+
+    def prune(self, report: WriteReport) -> WriteReport:
+        if self.rows:
             self.writer.delete(self.rows)
-            return replace(report, pruned=count, stale_keys=keys)
+        return replace(report, pruned=len(self.rows), stale_keys=self.keys(KEYS_KEPT))
+
+    def warn(self, report: WriteReport) -> WriteReport:
+        keys, count = self.keys(KEYS_KEPT), len(self.rows)
         if count:
             log.warning(
                 "%s holds %s that the pipeline no longer produces: %s. To remove them: --prune",

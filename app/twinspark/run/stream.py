@@ -12,7 +12,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.errors import PipelineError, UsageError
+from twinspark.errors import CheckpointError, PipelineError, UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.source import LiveSource
@@ -76,7 +76,12 @@ class Stream:
         self.checkpoint = Checkpoint(pipeline.name, checkpoint)
         limit = RejectLimit.parse(pipeline.max_rejects if max_rejects is None else max_rejects)
         self._batch_options = BatchOptions(
-            limit, allow_partial=allow_partial, evolve_schema=evolve_schema, prune=prune, for_stream=True
+            limit,
+            allow_partial=allow_partial,
+            evolve_schema=evolve_schema,
+            prune=prune,
+            same_logic=same_logic,
+            for_stream=True,
         )
         self._reader = reader = live_source(pipeline).open_live_reader(self._settings)
         self._sinks = sinks = Sinks(pipeline.sinks, self._settings).connect()
@@ -110,6 +115,9 @@ class Stream:
                 planned = self._resume(stored, described, start)
             else:
                 planned = self._begin(described, start, rebuild, dry_run)
+            if prune and not (self._first_batch and self._first_batch.writes):
+                raise UsageError("this stream runs no batch as it starts, so it cannot prune. Run: batch --prune")
+            sinks = self._sinks  # a first batch may have changed them
             self._result = Result(planned.plan.columns, Counts(), planned=self._check_sinks(planned))
             if dry_run:
                 return
@@ -151,6 +159,13 @@ class Stream:
             log.warning("the stream goes on from its checkpoint. To start it anew from %s: --rebuild", start)
         if self._baselines and (newer := newer_baseline(self._baselines, stored, self._baselines.stored())):
             return self._plan(from_baseline(described, newer))
+        follower = self._baselines and replace(self._baselines.follower, ignores_imports=True)
+        continued = stored.continued
+        if not (follower and follower.may_use(continued)) if continued else needs_baseline(self.pipeline):
+            raise CheckpointError(
+                f"the checkpoint {self.checkpoint} cannot be resumed, because the history or the handover differs.\n"
+                "To discard it and compute everything again: --rebuild"
+            )
         resuming.check_nothing_lost(self._reader, self.checkpoint.next_offsets(stored, self._reader), self._skip_lost)
         planned = self._plan(stored)
         if self.pipeline.is_split and planned.plan.is_mergeable and not stored.baseline:

@@ -124,19 +124,25 @@ class Supervisor:
         if (baseline := self._newer(manifest)) is None and not has_ended:
             return
         with self._moving:
-            if self._is_stopping:
-                return
-            self.batches.stop(_STOP_GRACE_SECONDS)
-            self.batches.count_finished()
-            self.planned.release()
-            counts, rows = self.counts, self.rows_out
-            planned = self._make_plan(from_baseline(manifest, baseline) if baseline else manifest)
-            if baseline:
-                log.info("Going on from the batch of %s", moment_of(baseline.cut_at).isoformat(timespec="seconds"))
-                self._output.refit(planned.plan, planned.manifest.has_partial_windows)
-                self._checkpoint.start_afresh(planned.manifest)
-            self._start(planned)
-            self._earlier_counts, self._earlier_rows = counts, rows
+            try:
+                with translated_errors():
+                    if not self._is_stopping:
+                        self._restart(from_baseline(manifest, baseline) if baseline else manifest)
+            except Exception as error:
+                self._failure = error  # before `wait` can take the stopped query for the stream's end
+                raise
+
+    def _restart(self, manifest: Manifest) -> None:
+        self.batches.stop(_STOP_GRACE_SECONDS)
+        self.batches.count_finished()
+        self.planned.release()
+        counts, rows, planned = self.counts, self.rows_out, self._make_plan(manifest)
+        if manifest is not self.planned.manifest:
+            log.info("Going on from the batch of %s", moment_of(manifest.began_at).isoformat(timespec="seconds"))
+            self._output.refit(planned.plan, manifest.has_partial_windows)
+            self._checkpoint.start_afresh(manifest)
+        self._start(planned)
+        self._earlier_counts, self._earlier_rows = counts, rows
 
     def _announce(self, is_running: bool = True) -> None:
         manifest, now, last = self.planned.manifest, micros(datetime.now(UTC)), self._announced

@@ -39,6 +39,11 @@ class JdbcTable:
     def __str__(self) -> str:
         return f"jdbc:{self.name or 'query'}"
 
+    @property
+    def selection(self) -> tuple[str | None]:
+        """Which of the database's rows it reads."""
+        return (self.query,)
+
     def open_reader(self, settings: "Settings") -> Reader:
         from twinspark.connectors.jdbc.reader import TableReader
         from twinspark.connectors.postgres.reader import PostgresReader
