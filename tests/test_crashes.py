@@ -65,6 +65,8 @@ def test_the_serving_table_equals_the_batch_after_kills(servers, name, tmp_path,
             with running("stream", job, *QUICK_CONF, log=(log := tmp_path / f"{kill}.log")) as stream:
                 # Half of the kills come before the run's first commit, and half after it.
                 wait_for(lambda line, least=(kill + 1) % 2: line["counts"]["read"] >= least, stream, log)
+                if kill % 10 == 1:  # so that kills also meet a stream that is moving to a baseline, or has moved
+                    twinspark("batch", job, "--max-rejects", "100%")
                 time.sleep(chance.uniform(0, 8))
                 os.killpg(stream.pid, signal.SIGKILL)
     finally:
@@ -80,6 +82,7 @@ def test_the_serving_table_equals_the_batch_after_kills(servers, name, tmp_path,
     assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == expected
     assert totals(servers.latest_by_key(f"{name}_out").values()) == expected
     assert len(twinspark_json("rejects", name)["rows"]) == load.bad_records
+    assert twinspark_json("audit", job)["agrees"]
     assert totals(twinspark_json("batch", job, "--max-rejects", "100%")["rows"]) == expected
 
 
@@ -106,6 +109,20 @@ def test_a_kill_between_two_sinks_counts_nothing_twice(servers, name, tmp_path):
 
     assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 10}
     assert servers.records(f"{name}_out") == [{"currency": "EUR", "sum_amount": 10}] * 2
+
+
+def test_a_baseline_of_a_million_keys_fits_the_default_heap(servers, name, tmp_path):
+    servers.sql(f"""CREATE VIEW {name}_archive AS SELECT 'k' || n AS currency, 1::numeric(18,2) AS amount,
+        timestamptz '2024-12-31' - n * interval '1 second' AS at FROM generate_series(1, 1000000) n""")
+    pay(servers, name, ("k7", "20", "2024-12-31"))
+    sources = {"history": f"JdbcTable('{name}_archive')", "live": f"Topic('{name}')", "handover": "'at'"}
+    total = "[steps.aggregate(by='currency', sum='amount')]"
+    job = write_job(tmp_path, name=repr(name), **sources, steps=total, sinks=f"[JdbcTable('{name}')]")
+
+    in_own_process("stream", job, "--once")
+
+    by_the_stream = f"SELECT count(*), sum(sum_amount) FROM {name} WHERE twinspark_rank %% 1000 = %s"
+    assert servers.sql(by_the_stream, 762) == [{"count": 1_000_000, "sum": 1_000_020}]
 
 
 def test_a_stream_that_exhausts_its_heap_asks_for_more(servers, name, tmp_path):

@@ -4,7 +4,7 @@ from support.commands import twinspark, twinspark_json, write_job
 from support.mariadb import free_port
 from support.payments import counts, pay, totals
 from support.servers import eventually
-from twinspark import Settings, Stream, aggregation, run_batch, run_stream
+from twinspark import Pipeline, Settings, Stream, Topic, aggregation, read, run_batch, run_stream
 from twinspark.config.home import ServerRecord
 from twinspark.errors import CheckpointError, ServerError
 from twinspark.tools.stack import control
@@ -74,6 +74,21 @@ def test_rejects_are_listed_from_the_cluster_that_holds_the_history(servers, gua
     twinspark("batch", job, "--config", config)
 
     assert len(twinspark_json("rejects", job, "--config", config)["rows"]) == 1
+
+
+def test_kafka_is_named_when_it_stops_under_a_stream_that_joins_a_table(servers, guarded, name):
+    servers.sql(f"CREATE TABLE {name} AS SELECT 'EUR' AS currency, 1.5 AS rate")
+    pay(guarded.servers, name, ("EUR", "1"))
+    pipeline = Pipeline(name, live=Topic(name), steps=[lambda frame: frame.join(read(f"jdbc:{name}"), "currency")])
+
+    try:
+        with Stream(pipeline, settings=Settings(config=guarded.config())) as stream:
+            eventually(lambda: stream.wait(0.1) or stream.counts.read == 1)
+            control.stop(guarded.kafka.name)
+            with pytest.raises(ServerError, match=r"^Kafka is unreachable"):
+                eventually(lambda: stream.wait(0.1))
+    finally:
+        control.start(guarded.kafka)
 
 
 def test_servers_killed_under_a_stream_lose_nothing(guarded, name):

@@ -27,9 +27,9 @@ def seen_times(readings: Readings) -> SeenTimes:
 
 def batch_ranks(coverage: Coverage, horizon: Horizon | None, plan: Plan) -> Column:
     """For a frame that has WINDOW if there is a horizon. A row that depends on no window is final."""
-    final, growing, partial = (F.lit(batch_rank(coverage.cut_at, standing)) for standing in Standing)
+    final, still_open, partial = (F.lit(batch_rank(coverage.cut_at, standing)) for standing in Standing)
     if horizon is None:
-        return growing if plan.grain.kind == "totals" else final
+        return still_open if plan.grain.kind == "totals" else final
     is_cut = F.unix_micros(F.col(WINDOW)["start"]) < horizon.whole_from
     is_open = F.unix_micros(F.col(WINDOW)["end"]) > horizon.whole_until
     return (
