@@ -22,6 +22,8 @@ COUNTS = {"read", "kept", "filtered", "duplicates", "late", "tombstones", "rejec
 @pytest.fixture(scope="module")
 def run_released(tmp_path_factory):
     """Runs a Python file under the released commit, with that commit's own jar."""
+    if subprocess.run(["git", "cat-file", "-e", COMMIT], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip(f"this checkout lacks the commit {COMMIT}")
     folder = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)

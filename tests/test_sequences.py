@@ -317,6 +317,28 @@ def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world, cap
 
 
 @slow
+@pytest.mark.parametrize("chosen", [[SUM], [DEDUPLICATE, SUM]])
+def test_a_record_that_history_lacks_does_not_hide_behind_another_of_its_time(world, caplog, chosen):
+    world.archive((1, "01"), (20, "02"), (300, "09"))
+    world.pay((20, "02"), (300, "09"), (4000, "02"))
+    world.servers.delete_records(world.name, before=1)
+
+    run_batch(world.pipeline(*chosen, archive=True, handover="at"))
+
+    assert world.served() == [321] and "lacks 1 record" in caplog.text
+
+
+@slow
+def test_a_backfills_dates_are_days_of_the_windows_zone(world):
+    world.archive((1, "02 03:00"), (20, "02 12:00"), (300, "03 03:00"), (4000, "03 12:00"))
+    daily = steps.aggregate(by="currency", sum="amount", window="1 day", time="at", zone="America/New_York")
+
+    run_batch(replace(world.pipeline(daily, archive=True), live=None), since="2025-01-02", until="2025-01-03")
+
+    assert world.served() == [320]
+
+
+@slow
 def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world):
     world.archive((1, "01"), (20, "10"), (300, "15"))
     world.pay((20, "10"), (300, "15"))

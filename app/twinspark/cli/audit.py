@@ -37,10 +37,9 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
         say(f"({len(shown)} of {len(outcome.differences):,} differences; --format csv prints all)")
     say_counts(outcome.counts)
     say(str(outcome))
-    if not outcome.agrees:
-        say(
-            f"A batch mends missing and different rows, and --prune removes extra ones: twinspark batch {job} --prune"
-            if isinstance(job, str)
-            else "A batch with --prune mends them."
-        )
+    kinds = {each.kind for each in outcome.differences}
+    if kinds - {"extra"}:
+        say("To mend missing and different rows, run the job's batch.")
+    if "extra" in kinds:
+        say("To remove extra rows that it wrote, run its batch with --prune.")
     sys.exit(0 if outcome.agrees else 1)

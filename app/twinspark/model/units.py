@@ -33,13 +33,13 @@ def parse_window(text: str) -> timedelta | str:
     return length
 
 
-def parse_moment(moment: datetime | str) -> datetime:
-    """An ISO 8601 time. One without an offset is in UTC."""
+def parse_moment(moment: datetime | str, zone: str = "UTC") -> datetime:
+    """An ISO 8601 time. One without an offset is in `zone`."""
     try:
         parsed = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     except ValueError:
         raise UsageError(f'"{moment}" is not an ISO time. Write it like 2026-03-01 or 2026-03-01T09:30:00Z.') from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC if zone == "UTC" else ZoneInfo(check_time_zone(zone)))
 
 
 def check_time_zone(name: str) -> str:

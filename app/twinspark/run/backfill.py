@@ -1,6 +1,7 @@
 """A batch over a range of event time."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,9 +10,11 @@ from pyspark.sql import functions as F
 
 from twinspark.errors import UsageError
 from twinspark.model.coverage import FOREVER, micros, moment_of
+from twinspark.model.source import Transform
 from twinspark.model.units import parse_moment
 from twinspark.plan.compiler import Plan
 from twinspark.spark.hidden_columns import WINDOW
+from twinspark.steps import Step
 from twinspark.steps.fields import find_field
 
 log = logging.getLogger(__name__)
@@ -23,11 +26,14 @@ class TimeRange:
     end: int
 
     @classmethod
-    def parse(cls, since: datetime | str | None, until: datetime | str | None) -> "TimeRange | None":
-        start, end = (
-            micros(parse_moment(since)) if since else -FOREVER,
-            micros(parse_moment(until)) if until else FOREVER,
-        )
+    def parse(
+        cls, since: datetime | str | None, until: datetime | str | None, steps: Sequence[Transform]
+    ) -> "TimeRange | None":
+        """A time with no offset is in the zone of the steps' windows, so that a date names one day of them."""
+        windowed = [step.arguments for step in steps if isinstance(step, Step) and "time" in step.arguments]
+        zone = next((given["zone"] for given in reversed(windowed) if given.get("zone")), "UTC")
+        start = micros(parse_moment(since, zone)) if since else -FOREVER
+        end = micros(parse_moment(until, zone)) if until else FOREVER
         if start >= end:
             raise UsageError(f"since ({since}) is not before until ({until}).")
         return cls(start, end) if since or until else None

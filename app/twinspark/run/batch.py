@@ -85,7 +85,7 @@ def run_batch(
         dry_run,
         allow_partial,
         evolve_schema,
-        TimeRange.parse(since, until),
+        TimeRange.parse(since, until, pipeline.steps),
         time,
         prune,
         adopt,

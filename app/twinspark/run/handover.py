@@ -15,9 +15,11 @@ from twinspark.model.coverage import FOREVER, MICROSECOND, Coverage, Offsets, mi
 from twinspark.model.handover import Gap, boundary, find_gap
 from twinspark.model.source import LiveReader, Reader, Transform
 from twinspark.model.text import plural
+from twinspark.model.units import as_list
 from twinspark.plan.compiler import PLACE, compile_plan
 from twinspark.spark.expressions import column, to_json
 from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, TIME, visible
+from twinspark.steps import Step
 from twinspark.steps.flow import Constraints
 from twinspark.steps.handover import STEP, Handover
 
@@ -80,11 +82,17 @@ def join_by_time(
     cut, unarchived = -FOREVER, 0
     if last is not None:
         overlap_from = min([last - lateness, *(row[2] for row in by_partition)])
-        overlap = _compared(*(frame.where(time.between(overlap_from, last)) for frame in frames)).persist()
+        overlap = _compared(
+            *(frame.where(time.between(overlap_from, last)) for frame in frames), _key_of(steps)
+        ).persist()
         unmatched = overlap.where(F.col("in_history") > F.col("in_topic")).agg(F.max("time")).collect()[0][0]
         cut = boundary(last, lateness, unmatched)
-        # By time alone, since a corrected record is no missing one.
-        before = overlap.where(F.col("time").between(first if is_implied else -FOREVER, cut - 1)).groupBy("time")
+        # A corrected record is no missing one. But where retention has cut, history's record may be another.
+        cut_until = max((row[1] for row in by_partition if row[0] in topic.lost), default=-FOREVER)
+        identity = F.coalesce("key", F.when(F.col("time") <= cut_until, F.col("digest")))
+        before = overlap.where(F.col("time").between(first if is_implied else -FOREVER, cut - 1)).groupBy(
+            "time", identity
+        )
         lacking = before.agg(F.greatest(F.count_if(F.col("in_topic") > 0) - F.sum("in_history"), F.lit(0)).alias("n"))
         unarchived = lacking.agg(F.sum("n")).collect()[0][0] or 0
         overlap.unpersist()
@@ -100,22 +108,33 @@ def join_by_time(
     )
 
 
-def _compared(history: DataFrame, topic: DataFrame) -> DataFrame:
+def _key_of(steps: Sequence[Transform]) -> set[str]:
+    """The columns that name a record, in lower case, if a de-duplication tells."""
+    keys = (step.arguments["by"] for step in steps if isinstance(step, Step) and step.name == "deduplicate")
+    return {name.lower() for name in as_list(next(keys, ()))}
+
+
+def _compared(history: DataFrame, topic: DataFrame, key: set[str]) -> DataFrame:
     """How often each side has each record, going by the columns that both have."""
     theirs = {name.lower(): name for name in visible(topic)}
     shared = [(name, theirs[name.lower()]) for name in visible(history) if name.lower() in theirs]
 
     def digests(frame: DataFrame, side: int) -> DataFrame:
         kinds = [(history.schema[pair[0]].dataType, topic.schema[pair[1]].dataType) for pair in shared]
-        values = (
-            _comparable(column(pair[side]), both).alias(f"c{n}")
+        values = {
+            pair[0].lower(): _comparable(column(pair[side]), both).alias(f"c{n}")
             for n, (pair, both) in enumerate(zip(shared, kinds, strict=True))
+        }
+        own_key = [values[name] for name in sorted(key)] if key and key <= values.keys() else None
+        return frame.select(
+            F.unix_micros(F.col(TIME)).alias("time"),
+            (F.xxhash64(to_json(F.struct(*own_key))) if own_key else F.lit(None).cast("long")).alias("key"),
+            F.xxhash64(to_json(F.struct(F.col(TIME), *values.values()))).alias("digest"),
+            F.lit(side).alias("side"),
         )
-        digest = F.xxhash64(to_json(F.struct(F.col(TIME), *values)))
-        return frame.select(F.unix_micros(F.col(TIME)).alias("time"), digest.alias("digest"), F.lit(side).alias("side"))
 
     counts = (F.count_if(F.col("side") == side).alias(name) for side, name in enumerate(["in_history", "in_topic"]))
-    return digests(history, 0).union(digests(topic, 1)).groupBy("time", "digest").agg(*counts)
+    return digests(history, 0).union(digests(topic, 1)).groupBy("time", "key", "digest").agg(*counts)
 
 
 def _comparable(value: Column, kinds: tuple[T.DataType, T.DataType]) -> Column:

@@ -96,7 +96,10 @@ def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
 
 def report_surprise(surprise: Surprise) -> None:
     if surprise.breaks_declaration:
-        raise DataError(f"{surprise.message}, against its declared effect. Nothing was written.\nMend the step's data.")
+        raise DataError(
+            f"{surprise.message}, against its declared effect. Nothing was written.\n"
+            "If it joins, look for a key that the other side repeats or lacks."
+        )
     log.warning(
         "%s. A total after it counts some records more than once. Look for a repeated key in what it joins or, if "
         'this is meant, declare it with effect="multiplies" in steps.custom or steps.sql.',

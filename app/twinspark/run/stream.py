@@ -237,8 +237,12 @@ class Stream:
         if self._supervisor is None:
             return True
         ended = self._supervisor.wait(seconds)
-        if (late := self._supervisor.counts.late) > self._late_reported:
-            has_handover = (baseline := self._supervisor.planned.manifest.continued) and baseline.handover
+        self._warn_of_late_records(self._supervisor)
+        return ended
+
+    def _warn_of_late_records(self, supervisor: Supervisor) -> None:
+        if (late := supervisor.counts.late) > self._late_reported:
+            has_handover = (baseline := supervisor.planned.manifest.continued) and baseline.handover
             log.warning(
                 "%s came more than %s late%s, and the stream left them out. "
                 "A batch over a source that holds them puts them in.",
@@ -247,13 +251,14 @@ class Stream:
                 ", or with a time before the handover" if has_handover else "",
             )
             self._late_reported = late
-        return ended
 
     def stop(self) -> Result:
         """Lets the micro-batch under way finish if it can. One that is cut short is replayed on the next start."""
         if self._supervisor is not None:
             with self._resources:
                 self._supervisor.stop()
+            self._supervisor.count_finished()
+            self._warn_of_late_records(self._supervisor)
         return self.result
 
     def __enter__(self) -> Self:
