@@ -82,9 +82,8 @@ def join_by_time(
     cut, unarchived = -FOREVER, 0
     if last is not None:
         overlap_from = min([last - lateness, *(row[2] for row in by_partition)])
-        overlap = _compared(
-            *(frame.where(time.between(overlap_from, last)) for frame in frames), _key_of(steps)
-        ).persist()
+        in_history, in_topic = (frame.where(time.between(overlap_from, last)) for frame in frames)
+        overlap = _compared(in_history, in_topic, _key_of(steps)).persist()
         unmatched = overlap.where(F.col("in_history") > F.col("in_topic")).agg(F.max("time")).collect()[0][0]
         cut = boundary(last, lateness, unmatched)
         # A corrected record is no missing one. But where retention has cut, history's record may be another.

@@ -68,6 +68,7 @@ class PostgresWriter(FittingWriter):
     def note_writers(self, writers: Mapping[str, int]) -> None:
         comment = with_writers(self._comment(), writers)
         with self._postgres.transaction() as cursor:
+            cursor.execute("SET LOCAL lock_timeout = '2s'")  # a note is not worth holding up the run
             cursor.execute(f"COMMENT ON COLUMN {self._table.replace('%', '%%')}.{RANK_COLUMN} IS %s", [comment])
 
     def reject_reason(self, name: str, value: Column, kind: T.DataType, is_key: bool) -> Column | None:
