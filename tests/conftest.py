@@ -1,5 +1,7 @@
 """One real stack for the whole run. Each test makes topics and tables of its own, so none has to clean up."""
 
+import gc
+import itertools
 import os
 import shutil
 import tempfile
@@ -13,6 +15,7 @@ from support.commands import QUICK_JVM
 from support.servers import Servers
 from twinspark import stack
 
+_SPARK_TESTS = itertools.count(1)
 pytest_plugins = ["support.mariadb", "support.hive", "support.serving", "support.guarded"]
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 hypothesis.settings.load_profile("seeded")
@@ -38,6 +41,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     # The server makes a view for every topic, so it starts fastest before the other tests have made theirs.
     items.sort(key=lambda item: item.path.name != "test_serve.py")
+
+
+def pytest_runtest_teardown(item):
+    # Py4J's objects refer to themselves, and until they are collected the JVM keeps their plans and broadcasts.
+    if "spark" in item.fixturenames and next(_SPARK_TESTS) % 5 == 0:
+        gc.collect()
 
 
 def pytest_unconfigure(config):
