@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
-from twinspark.errors import PipelineError, UsageError
+from twinspark.errors import PipelineError, SettingsError, UsageError
 from twinspark.model.sink import Writer
 from twinspark.model.source import Reader, Transform
 from twinspark.model.units import as_list
@@ -62,5 +62,7 @@ class JdbcTable:
         """Also true with no connection, which `verify` does not need and any other run goes on to ask for."""
         from twinspark.config.connections import JdbcConnection
 
-        has_connection = settings.has(JdbcConnection, self.connection)
-        return not has_connection or settings.connection(JdbcConnection, self.connection).is_postgres
+        try:
+            return settings.connection(JdbcConnection, self.connection).is_postgres
+        except SettingsError:
+            return True
