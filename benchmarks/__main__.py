@@ -5,7 +5,7 @@ import os
 
 import click
 
-from benchmarks import batches, jobs, lookups, report, streams
+from benchmarks import batches, jobs, lookups, profiles, report, streams
 from twinspark import stack
 from twinspark.config.home import cache
 
@@ -22,6 +22,7 @@ MEASURES = [
     lookups.lookup,
     batches.load,
     streams.air_quality,
+    profiles.profile,
 ]
 BY_NAME = {measure.__name__: measure for measure in MEASURES}
 

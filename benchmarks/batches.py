@@ -94,7 +94,8 @@ def process(rounds):
         server.stdout.readline()
         for _ in range(3):
             ours()
-        times = report.interleaved(rounds, cold=lambda: ours(*cold), served=ours, script=script)
+        # The warm-up round makes the class archive.
+        times = report.interleaved(rounds, warm_ups=1, cold=lambda: ours(*cold), served=ours, script=script)
     report.faster("`aggregate`, whole process, cold", times["cold"], "PySpark", times["script"], 2.5)
     report.faster("`aggregate`, with `serve` running", times["served"], "PySpark", times["script"], 18)
 

@@ -76,7 +76,7 @@ def _as_json(each):
     return json.dumps(each | {"time": each["time"].isoformat(), "amount": float(each["amount"])}).encode()
 
 
-def _topic(kind, count):
+def made_topic(kind, count):
     topic = f"jobs_{kind}_{count}"
     if not data.is_made(topic, count):
         print(f"Making {topic}", flush=True)
@@ -113,7 +113,7 @@ def _in_table(session, table):
 def jobs(rounds):
     descriptors = Path(home(), "payment.descriptors")
     descriptors.write_bytes(descriptor_pb2.FileDescriptorSet(file=[_protobuf_file()]).SerializeToString())
-    topics = {shape: _topic(kind, count) for shape, (_, kind, count, _) in SHAPES.items()}
+    topics = {shape: made_topic(kind, count) for shape, (_, kind, count, _) in SHAPES.items()}
     with (
         cassandra() as session,
         started([sys.executable, str(HERE / "warm_jobs.py")]) as ours,
@@ -141,7 +141,7 @@ def jobs(rounds):
 
 def baseline(rounds):
     """The same batch into Cassandra, with a stream that may go on from it and without."""
-    topic, expected = _topic("avro", COUNT), _expected("sum", COUNT)
+    topic, expected = made_topic("avro", COUNT), _expected("sum", COUNT)
     with cassandra() as session, started([sys.executable, str(HERE / "warm_jobs.py")]) as worker:
 
         def run(shape):

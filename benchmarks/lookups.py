@@ -29,7 +29,7 @@ SCHEMA = {
 }
 
 
-def _make():
+def make():
     """The topic, the table of rates, and the totals with those rates and with the fixed one."""
     chance, topic = random.Random(0), f"dated_payments_{COUNT}"
     rates = {(c, day): Decimal(chance.randrange(10**5, 10**7)) / 10**6 for c in CURRENCIES for day in range(DAYS)}
@@ -57,7 +57,7 @@ def _make():
 
 
 def lookup(rounds):
-    topic, totals = _make()
+    topic, totals = make()
 
     def run(job):
         answer = ask(worker, f"{topic} {FIXED_RATE if job == 'fixed' else 'rate'}")
