@@ -11,6 +11,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from confluent_kafka import Producer
 
 from support.commands import QUICK_CONF, in_own_process, running, twinspark, twinspark_json, write_job
 from support.payments import pay, totals, utc
@@ -123,6 +124,25 @@ def test_a_baseline_of_a_million_keys_fits_the_default_heap(servers, name, tmp_p
 
     by_the_stream = f"SELECT count(*), sum(sum_amount) FROM {name} WHERE twinspark_rank %% 1000 = %s"
     assert servers.sql(by_the_stream, 762) == [{"count": 1_000_000, "sum": 1_000_020}]
+
+
+@pytest.mark.parametrize("command", [["batch"], ["stream", "--once"]], ids=["batch", "stream"])
+def test_finished_partitions_do_not_stay_in_the_heap(servers, name, tmp_path, command):
+    """Each partition is one poll of 15 MB, and together they are twice the heap."""
+    partitions, each_has = 80, 15_000
+    servers.create_topic(name, partitions)
+    producer = Producer(servers.kafka_config | {"compression.type": "zstd", "linger.ms": 100})
+    payment = json.dumps({"currency": "EUR", "amount": 1, "note": "x" * 1000}).encode()
+    for partition in range(partitions):
+        for _ in range(each_has):
+            producer.produce(name, payment, partition=partition)
+        producer.flush()
+    total = "[steps.aggregate(by='currency', sum='amount')]"
+    job = write_job(tmp_path, name=repr(name), live=f"Topic('{name}')", steps=total, sinks=f"[JdbcTable('{name}')]")
+
+    in_own_process(*command, job, "--conf", "spark.driver.memory=600m")
+
+    assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": partitions * each_has}
 
 
 def test_a_stream_that_exhausts_its_heap_asks_for_more(servers, name, tmp_path):

@@ -19,21 +19,24 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private static final List<String> COUNTED = List.of(Decoding.DROPPED_BY, Decoding.UNREAD);
     private static final String KEY_SCHEMA_HEADER = "__key_schema_id";
     private static final String VALUE_SCHEMA_HEADER = "__value_schema_id";
+    // After more, a stream's next micro-batch can afford a new connection better than the heap can the old one.
+    private static final long MAX_BYTES_OF_KEPT_CONSUMER = 1 << 20;
+    private static final int RECORD_OVERHEAD_BYTES = 100;
 
-    record Factory(PartitionReaderFactory records, Decoding decoding, StructType columns)
+    record Factory(PartitionReaderFactory records, Decoding decoding, StructType columns, boolean isStream)
             implements PartitionReaderFactory {
         @Override
         public PartitionReader<InternalRow> createReader(InputPartition partition) {
             List<String> names = List.of(columns.fieldNames());
             if (decoding.presummed() == null) {
-                return new DecodingReader(records.createReader(partition), decoding, names);
+                return new DecodingReader(records.createReader(partition), decoding, names, isStream);
             }
             // A stream is not pruned, and any further column would keep its rows from being merged.
             List<String> kept = names.stream()
                     .map(name -> COUNTED.contains(name) || decoding.presummed().contains(name) ? name : UNUSED)
                     .toList();
-            return new PresummingReader(
-                    new DecodingReader(records.createReader(partition), decoding, kept), columns, decoding.summed());
+            DecodingReader single = new DecodingReader(records.createReader(partition), decoding, kept, isStream);
+            return new PresummingReader(single, columns, decoding.summed());
         }
     }
 
@@ -48,10 +51,14 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     private final int unreadSlot;
     private final int keySlot;
     private final int originSlot;
+    private final boolean isStream;
     private int lastSize;
+    private long bytesRead;
 
-    private DecodingReader(PartitionReader<InternalRow> kafka, Decoding decoding, List<String> columns) {
+    private DecodingReader(
+            PartitionReader<InternalRow> kafka, Decoding decoding, List<String> columns, boolean isStream) {
         this.kafka = kafka;
+        this.isStream = isStream;
         record = new KafkaRecords(kafka);
         values = decoding.value().decoder(columns);
         keys = decoding.key() == null
@@ -74,6 +81,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
     public GenericInternalRow get() {
         byte[] value = record.value();
         lastSize = value == null ? 0 : value.length;
+        bytesRead += lastSize + RECORD_OVERHEAD_BYTES;
         GenericInternalRow row;
         InternalRow key = null;
         try {
@@ -133,6 +141,10 @@ final class DecodingReader implements PartitionReader<InternalRow> {
 
     @Override
     public void close() throws IOException {
-        kafka.close();
+        if (isStream && bytesRead <= MAX_BYTES_OF_KEPT_CONSUMER) {
+            kafka.close();
+        } else {
+            PooledConsumer.closeAndFree(kafka);
+        }
     }
 }

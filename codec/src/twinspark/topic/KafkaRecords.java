@@ -24,7 +24,7 @@ final class KafkaRecords {
             try {
                 return new Access(reader);
             } catch (ReflectiveOperationException changed) {
-                throw new Failure("SetupError", "twinspark does not know this build of spark-sql-kafka: " + changed);
+                throw unknownBuild(changed);
             }
         }
     };
@@ -45,6 +45,10 @@ final class KafkaRecords {
         } catch (IllegalAccessException impossible) {
             throw new IllegalStateException(impossible);
         }
+    }
+
+    static Failure unknownBuild(ReflectiveOperationException changed) {
+        return new Failure("SetupError", "twinspark does not know this build of spark-sql-kafka: " + changed);
     }
 
     boolean next() throws IOException {

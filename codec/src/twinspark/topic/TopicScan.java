@@ -48,8 +48,8 @@ final class TopicScan implements Scan {
         }
     }
 
-    private PartitionReaderFactory decoded(PartitionReaderFactory records) {
-        return new DecodingReader.Factory(records, decoding, used);
+    private PartitionReaderFactory decoded(PartitionReaderFactory records, boolean isStream) {
+        return new DecodingReader.Factory(records, decoding, used, isStream);
     }
 
     @Override
@@ -78,7 +78,7 @@ final class TopicScan implements Scan {
 
             @Override
             public PartitionReaderFactory createReaderFactory() {
-                return decoded(batch.createReaderFactory());
+                return decoded(batch.createReaderFactory(), false);
             }
         };
     }
@@ -99,7 +99,7 @@ final class TopicScan implements Scan {
 
         @Override
         public PartitionReaderFactory createReaderFactory() {
-            return decoded(records.createReaderFactory());
+            return decoded(records.createReaderFactory(), true);
         }
 
         @Override
