@@ -28,7 +28,8 @@ def add_windows(flow: Flow, size: str, time: str, zone: str, closed_until: int =
 
 def window_of(moment: Column, size: str, zone: str) -> Column:
     length = parse_window(size)
-    wall_clock = moment if check_time_zone(zone) == "UTC" else F.from_utc_timestamp(moment, zone)
+    is_utc = check_time_zone(zone) == "UTC"  # Spark would convert each row's time even so
+    wall_clock = moment if is_utc else F.from_utc_timestamp(moment, zone)
     if isinstance(length, str):
         first = F.date_trunc(length, wall_clock)
         bounds = [
@@ -41,6 +42,6 @@ def window_of(moment: Column, size: str, zone: str) -> Column:
         is_short = _HOUR % micros == 0
         start = F.unix_micros(moment if is_short else wall_clock) - into_window
         bounds = [F.timestamp_micros(bound) for bound in (start, start + micros)]
-        if not is_short:
+        if not (is_short or is_utc):
             bounds = [F.to_utc_timestamp(bound, zone) for bound in bounds]
     return F.struct(bounds[0].alias("start"), bounds[1].alias("end"))
