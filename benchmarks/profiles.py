@@ -19,8 +19,10 @@ _PARTS = {
     "Spark's Kafka reader": r"org\.apache\.spark\.sql\.kafka010\.",
     "Decoding": r"twinspark\.codec\.|twinspark\.topic\.(DecodingReader|KafkaRecords)",
     "Adding up in the reader": r"twinspark\.topic\.PresummingReader",
-    "Sorting and shuffling": r"org\.apache\.spark\.(shuffle|util\.collection\.unsafe\.sort)\.",
-    "Spark's operators": r"org\.apache\.spark\.executor\.Executor\$TaskRunner",
+    "Counting": r"\.(AggregatingAccumulator|CollectMetricsExec)",
+    "Sorting and shuffling": r"\.unsafe\.sort\.|\.UnsafeExternalRowSorter|\.UnsafeRowSerializer|\.spark\.storage\.Disk",
+    "Spark's other operators": r"\.BufferedRowIterator|\.sql\.execution\.window\.",
+    "Starting and ending tasks": r"\.Executor\$TaskRunner",
 }
 _REST = "Planning and scheduling"
 _WARM_UPS = 6
