@@ -103,7 +103,8 @@ def test_an_empty_topic_and_a_filter_that_keeps_nothing(servers, name):
 def test_a_sum_beyond_its_type_fails_loudly(servers, name):
     servers.produce(name, record("big", amount=decimal(38, 18)), [{"amount": Decimal("9" * 20)}] * 2)
 
-    assert "overflows" in twinspark("aggregate", name, "--sum", "amount", status=1).stderr
+    message = twinspark("aggregate", name, "--sum", "amount", status=1).stderr
+    assert "overflows" in message and "try_sum" not in message and "ansi" not in message
     assert "overflows" in twinspark("sql", f"SELECT sum(amount) FROM {name}", status=1).stderr
 
 

@@ -27,7 +27,8 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     from twinspark.run.audit import COLUMNS, audit
     from twinspark.run.result import SHOWN_ROWS
 
-    outcome = audit(load_job(job, run_options["settings"]), **run_options)
+    pipeline = load_job(job, run_options["settings"])
+    outcome = audit(pipeline, **run_options)
     shown = outcome.differences[: SHOWN_ROWS if output_format == "table" else None]
     if output_format != "table" or shown:
         fields = "agrees", "compared", "unjudged", "history_lacks", "counted_from_topic"
@@ -39,6 +40,12 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     say_counts(outcome.counts)
     say(str(outcome))
     kinds = {each.kind for each in outcome.differences}
+    if (
+        kinds
+        and outcome.counts.duplicates
+        and any(getattr(each, "name", "") == "deduplicate" for each in pipeline.steps)
+    ):
+        say("If copies of one record differ, the stream may have kept another than a batch does. Check that first.")
     if kinds - {"extra"}:
         say("To mend missing and different rows, run the job's batch.")
     if "extra" in kinds:

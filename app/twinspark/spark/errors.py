@@ -56,8 +56,10 @@ def _raised_by_twinspark(cause: Cause) -> errors.TwinsparkError | None:
 @diagnosis
 def _sparks_own(cause: Cause) -> errors.TwinsparkError | None:
     if cause.condition.startswith(_OVERFLOWS):
-        advice = "Cast the column to a decimal with fewer places, such as decimal(38,2)."
-        return errors.DataError(f"a total or a value overflows its type: {shown(cause)}\n{advice}")
+        # Spark's own advice is to turn the total into null.
+        what = re.split(r" Use ['`]try_| If necessary set ", shown(cause))[0]
+        advice = "A decimal has at most 38 digits, with its places. Cast the column to one with fewer places."
+        return errors.DataError(f"a total or a value overflows its type: {what}\n{advice}")
     if cause.is_a("java.lang.OutOfMemoryError"):
         return errors.SetupError(f"Spark ran out of memory: {shown(cause)}\n{_MORE_MEMORY}")
     return None

@@ -23,7 +23,8 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     """Drops each row that has the same `by` and the same event time `time` as another.
 
     The time is always part of the key, since a stream could otherwise never forget one. Among duplicates that differ,
-    a batch always keeps the same one, and a stream keeps the first that it sees.
+    a batch keeps the one whose values sort first as text, and a stream the first that it sees. Their totals may then
+    differ, with no warning but `audit`'s. So put checks and filters before this step, and do not use it for updates.
     """
     if flow.grain.kind != "records":
         flow.is_mergeable = False

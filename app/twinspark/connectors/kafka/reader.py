@@ -34,7 +34,6 @@ from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
 from twinspark.model.health import Backlog
 from twinspark.model.source import LiveReader, Presum, ReadRequest
-from twinspark.model.text import plural
 from twinspark.model.units import parse_moment
 from twinspark.spark.causes import causes_of
 from twinspark.spark.hidden_columns import KEY, ORIGIN
@@ -100,10 +99,7 @@ class TopicReader(LiveReader):
         if change_logs.is_debezium(self.schema):
             what, option = "holds Debezium's changes", 'envelope="debezium", or --envelope debezium'
         elif counts.tombstones:
-            what, option = (
-                f"has {plural(counts.tombstones, 'tombstone')}, so it may hold changes",
-                "latest=True, or --latest",
-            )
+            what, option = "has tombstones, so it may hold changes", "latest=True, or --latest"
         else:
             return []
         return [
