@@ -26,6 +26,7 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     from twinspark.cli.jobs import load_job
     from twinspark.run.audit import COLUMNS, audit
     from twinspark.run.result import SHOWN_ROWS
+    from twinspark.steps import Step
 
     pipeline = load_job(job, run_options["settings"])
     outcome = audit(pipeline, **run_options)
@@ -40,11 +41,8 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     say_counts(outcome.counts)
     say(str(outcome))
     kinds = {each.kind for each in outcome.differences}
-    if (
-        kinds
-        and outcome.counts.duplicates
-        and any(getattr(each, "name", "") == "deduplicate" for each in pipeline.steps)
-    ):
+    deduplicates = any(isinstance(step, Step) and step.name == "deduplicate" for step in pipeline.steps)
+    if kinds and deduplicates and outcome.counts.duplicates:
         say("If copies of one record differ, the stream may have kept another than a batch does. Check that first.")
     if kinds - {"extra"}:
         say("To mend missing and different rows, run the job's batch.")

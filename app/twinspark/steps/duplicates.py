@@ -15,7 +15,7 @@ from twinspark.steps.partials import Partials, united
 from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
 
-_POSITION, _OFFSET = "__position", "__offset_of_copy"
+_POSITION = "__position"
 
 
 @step
@@ -30,26 +30,23 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
         flow.is_mergeable = False
         flow.refuse_in_stream("it follows an aggregate or a fill. De-duplicate before that.")
     keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
-    earlier, names = flow.constraints.continues, sorted(flow.columns)
-    if ORIGIN in flow.frame.columns and not flow.is_stream:
-        # Taken before the counter, or each record's bytes would be copied through it for the sake of this one field.
-        flow.frame = flow.frame.withColumn(_OFFSET, F.col(ORIGIN)["offset"])
+    earlier = flow.constraints.continues
     keys_from = earlier.keys_from if earlier else -FOREVER
     use_event_time(flow, time, is_late=F.unix_micros(F.col(TIME)) < keys_from if keys_from > -FOREVER else None)
     frame = flow.frame.withColumns(keys)
     key = [*keys, TIME]
     if earlier:
         frame = _without_earlier_keys(flow, frame, key, earlier)
-    frame = frame.dropDuplicates(key) if flow.is_stream else _first_by_value(flow, frame, key, names)
-    flow.frame = frame.drop(*key, _POSITION, _OFFSET)
+    frame = frame.dropDuplicates(key) if flow.is_stream else _first_by_value(flow, frame, key)
+    flow.frame = frame.drop(*key, _POSITION)
     if flow.counters and flow.is_counting:
         flow.counters.expect_loss(Outcome(flow.step, "duplicates"))
         flow.counters.deduplications.append(flow.step)
 
 
-def _first_by_value(flow: Flow, frame: DataFrame, key: list[str], names: list[str]) -> DataFrame:
-    values = to_json(F.struct(*columns(names)))
-    order = [values, *([F.col(_OFFSET)] if _OFFSET in frame.columns else [])]
+def _first_by_value(flow: Flow, frame: DataFrame, key: list[str]) -> DataFrame:
+    values = to_json(F.struct(*columns(sorted(flow.columns))))
+    order = [values, *([F.col(ORIGIN)["offset"]] if ORIGIN in frame.columns else [])]
     if flow.constraints.replay_of:
         # The stream may have kept any of the duplicates that differ, so a search for its rejects keeps one of each.
         same = Window.partitionBy(*key, values).orderBy(*order)
