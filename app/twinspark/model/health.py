@@ -18,6 +18,8 @@ class Backlog:
     lost: int = 0  # offsets that were deleted before they were read
     oldest: datetime | None = None  # the timestamp of the first record that is not read yet
     retention: timedelta | None = None  # None if the source keeps its records for good, or does not tell
+    held_back: int = 0  # offsets behind an open transaction, which no reader of committed records can reach
+    held_since: datetime | None = None  # when that transaction began
 
     def lag(self, position: Position | None, now: datetime) -> timedelta:
         """How long the oldest unread record has waited."""

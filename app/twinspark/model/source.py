@@ -113,6 +113,13 @@ class Reader(ABC):
         """Warnings that it reads from what became of its records."""
         return []
 
+    def refuse_unread_changes(self, counts: Counts) -> None:  # noqa: B027
+        """Raises if what became of the records shows that they are a change log's, and were read as events."""
+
+    def encrypted_fields(self) -> list[str]:
+        """The columns, or nested fields `a.b`, whose values are ciphertext."""
+        return []
+
     def place_columns(self, frame: "DataFrame") -> "dict[str, Column]":
         """`_partition`, `_offset` and whatever else an archive keeps beside a record, if records have a place."""
         return {}
