@@ -8,6 +8,12 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "The stream at {{ $labels.instance }} does not answer. Run twinspark status."
+      - alert: TwinsparkUnhealthy
+        expr: twinspark_healthy == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.pipeline }} is not healthy. Run twinspark status."
       - alert: TwinsparkStreamBehind
         expr: twinspark_lag_seconds > 300
         for: 5m
@@ -25,20 +31,8 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "Retention may take records that {{ $labels.pipeline }} has not read, within 6 hours."
-      - alert: TwinsparkRejects
-        expr: >
-          increase(twinspark_records_total{outcome="rejected"}[15m])
-          > ignoring(outcome) 0.01 * increase(twinspark_records_total{outcome="read"}[15m])
-        labels: {severity: ticket}
-        annotations:
-          summary: "{{ $labels.pipeline }} rejects more than 1% of its records. Run twinspark rejects."
       - alert: TwinsparkLateRecords
         expr: increase(twinspark_records_total{outcome="late"}[1h]) > 0
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.pipeline }} has left late records out. Run its batch."
-      - alert: TwinsparkRowsNotApplied
-        expr: increase(twinspark_rows_total{outcome="not_applied"}[1h]) > 0
-        labels: {severity: ticket}
-        annotations:
-          summary: "{{ $labels.sink }} did not take rows of {{ $labels.pipeline }}. The stream's log says why."

@@ -2,18 +2,16 @@ rule_files: [../examples/alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'twinspark_records_total{pipeline="bad",outcome="read"}', values: 0+100x20}
-      - {series: 'twinspark_records_total{pipeline="bad",outcome="rejected"}', values: 0+2x20}
-      - {series: 'twinspark_records_total{pipeline="good",outcome="read"}', values: 0+1000x20}
-      - {series: 'twinspark_records_total{pipeline="good",outcome="rejected"}', values: 0+2x20}
+      - {series: 'twinspark_healthy{pipeline="bad"}', values: 1 1 0+0x18}
+      - {series: 'twinspark_healthy{pipeline="good"}', values: 1+0x20}
       - {series: 'twinspark_lag_seconds{pipeline="bad"}', values: 0+60x20}
       - {series: 'twinspark_lag_seconds{pipeline="good"}', values: 1+0x20}
     alert_rule_test:
       - eval_time: 20m
-        alertname: TwinsparkRejects
+        alertname: TwinsparkUnhealthy
         exp_alerts:
-          - exp_labels: {pipeline: bad, severity: ticket}
-            exp_annotations: {summary: "bad rejects more than 1% of its records. Run twinspark rejects."}
+          - exp_labels: {pipeline: bad, severity: page}
+            exp_annotations: {summary: "bad is not healthy. Run twinspark status."}
       - eval_time: 20m
         alertname: TwinsparkStreamBehind
         exp_alerts:

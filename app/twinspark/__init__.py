@@ -8,7 +8,7 @@ from twinspark.connectors.catalog.table import SparkTable
 from twinspark.connectors.files.files import Files
 from twinspark.connectors.jdbc.table import JdbcTable
 from twinspark.connectors.kafka.topic import Topic
-from twinspark.errors import TwinsparkError
+from twinspark.errors import IncompleteError, TwinsparkError
 from twinspark.model.pipeline import Pipeline, Rejects
 from twinspark.model.sink import Sink
 from twinspark.model.source import LiveSource, Source
@@ -52,6 +52,7 @@ _MODULES = {
 __all__ = [
     "CassandraTable",
     "Files",
+    "IncompleteError",
     "JdbcTable",
     "LiveSource",
     "Pipeline",

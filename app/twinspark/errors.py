@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from twinspark.run.result import Result
 
 
 class TwinsparkError(Exception):
@@ -45,7 +49,7 @@ class PipelineError(TwinsparkError):
 
 
 class TooManyRejectsError(TwinsparkError):
-    """A batch rejected more records than it may."""
+    """A run rejected more records than it may."""
 
 
 class PartialDataError(TwinsparkError):
@@ -60,8 +64,16 @@ class CheckpointError(TwinsparkError):
     """A checkpoint is in use, or belongs to other logic or other data."""
 
 
+class IncompleteError(TwinsparkError):
+    """The run wrote, and some rows are known not to be right. The command line exits with 3."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__("\n".join(result.problems))
+        self.result = result
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A text_of to append to a message about an unknown name, or nothing."""
+    """A sentence to append to a message about an unknown name, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f' Did you mean "{by_lower_case[close[0]]}"?' if close else ""

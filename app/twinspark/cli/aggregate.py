@@ -7,12 +7,12 @@ import click
 
 from twinspark.cli import options
 from twinspark.cli.following import follow
-from twinspark.cli.results import print_result
+from twinspark.cli.results import outcome_of, print_result
 from twinspark.connectors.targets import parse_source
 from twinspark.errors import UsageError
 
 _STREAM_ONLY = ("once", "start", "checkpoint", "rebuild", "skip_lost", "same_logic")
-_RUN_OPTIONS = ("settings", "dry_run", "allow_partial", "evolve_schema", "max_rejects")
+_RUN_OPTIONS = ("settings", "dry_run", "allow_partial", "evolve_schema", "max_rejects", "prune")
 
 
 def _parse_percentiles(
@@ -52,6 +52,7 @@ def _parse_percentiles(
 @click.option("--name", help="Names the checkpoint and the rejects topic. [default: the first sink's name]")
 @options.changes
 @options.streaming
+@options.pruning
 @options.max_rejects
 @options.writing
 @options.output_format
@@ -67,6 +68,8 @@ def command(source: str, record: str | None, schema: str | None, output_format: 
     run_options = {name: given.pop(name) for name in _RUN_OPTIONS}
     if not given["live"] and (misplaced := [name for name, value in stream_options.items() if value]):
         raise UsageError(f"--{misplaced[0].replace('_', '-')} needs --stream.")
+    if (adopt := given.pop("adopt")) and given["live"]:
+        raise UsageError("--adopt is for a batch. Run it once without --stream.")
     parsed = parse_source(source, record=record, schema=schema)
 
     from twinspark.run.adhoc import aggregation
@@ -78,6 +81,7 @@ def command(source: str, record: str | None, schema: str | None, output_format: 
         follow(pipeline, output_format, watch=True, **run_options, **stream_options)
         return
     with warm_session(run_options["settings"]) as spark:
-        result = run_batch(pipeline, spark=spark, **run_options)
+        result = outcome_of(lambda: run_batch(pipeline, spark=spark, adopt=adopt, **run_options))
         print_result(result, output_format, dry_run=run_options["dry_run"])
         result.release()
+    result.unless_incomplete()

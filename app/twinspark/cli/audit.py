@@ -26,7 +26,6 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     from twinspark.cli.jobs import load_job
     from twinspark.run.audit import COLUMNS, audit
     from twinspark.run.result import SHOWN_ROWS
-    from twinspark.steps import Step
 
     pipeline = load_job(job, run_options["settings"])
     outcome = audit(pipeline, **run_options)
@@ -40,12 +39,6 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
         say(f"({len(shown)} of {len(outcome.differences):,} differences; --format csv prints all)")
     say_counts(outcome.counts)
     say(str(outcome))
-    kinds = {each.kind for each in outcome.differences}
-    deduplicates = any(isinstance(step, Step) and step.name == "deduplicate" for step in pipeline.steps)
-    if kinds and deduplicates and outcome.counts.duplicates:
-        say("If copies of one record differ, the stream may have kept another than a batch does. Check that first.")
-    if kinds - {"extra"}:
-        say("To mend missing and different rows, run the job's batch.")
-    if "extra" in kinds:
-        say("To remove extra rows that it wrote, run its batch with --prune.")
+    if outcome.differences:
+        say("To mend them, run the job's batch.")
     sys.exit(0 if outcome.agrees else 1)

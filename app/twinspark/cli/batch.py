@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from twinspark.cli import options
-from twinspark.cli.results import print_result
+from twinspark.cli.results import outcome_of, print_result
 
 
 @click.command("batch")
@@ -14,10 +14,7 @@ from twinspark.cli.results import print_result
 @click.option("--since", metavar="TIME", help="Write only the windows or rows from this event time on (ISO 8601).")
 @click.option("--until", metavar="TIME", help="Up to, and not including, this event time.")
 @click.option("--time", metavar="COL", help="The column of event time, where no step names one.")
-@click.option("--prune", is_flag=True, help="Remove the rows that the pipeline wrote and no longer produces.")
-@click.option(
-    "--adopt", is_flag=True, help="With --prune: all the table's rows are this pipeline's, whoever wrote them."
-)
+@options.pruning
 @options.same_logic
 @options.max_rejects
 @options.writing
@@ -29,11 +26,12 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     \b
     Example:
       twinspark batch jobs/payments.py
-      twinspark batch daily.py --since 2026-03-01 --until 2026-03-02 --prune
+      twinspark batch daily.py --since 2026-03-01 --until 2026-03-02
     """
     from twinspark.cli.jobs import load_job
     from twinspark.run.batch import run_batch
     from twinspark.run.result import SHOWN_ROWS
 
-    result = run_batch(load_job(job, run_options["settings"]), **run_options)
+    result = outcome_of(lambda: run_batch(load_job(job, run_options["settings"]), **run_options))
     print_result(result, output_format, SHOWN_ROWS, run_options["dry_run"])
+    result.unless_incomplete()

@@ -4,13 +4,14 @@ import json
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from twinspark.backports import UTC
 from twinspark.cli.reporting import clear_progress, is_interactive, say, show_progress, stderr
 from twinspark.cli.results import print_result, report
+from twinspark.errors import IncompleteError
 
 if TYPE_CHECKING:
     from twinspark.model.pipeline import Pipeline
@@ -43,7 +44,7 @@ def follow(pipeline: "Pipeline", output_format: str, watch: bool, **options: Any
     with stop_requests() as early_requests:
         stream = Stream(pipeline, watch=watch, **options)
     # Again, because starting Spark replaces the handler for Ctrl-C.
-    with stop_requests() as requests, stream:
+    with stop_requests() as requests, suppress(IncompleteError), stream:
         if not options["dry_run"]:
             until = "" if options["once"] else " Stop with Ctrl-C."
             say(f"Streaming {pipeline.live}, with the checkpoint {stream.checkpoint}.{until}")
@@ -63,6 +64,7 @@ def follow(pipeline: "Pipeline", output_format: str, watch: bool, **options: Any
         print_result(stream.result, output_format, dry_run=options["dry_run"])
     if watch and stream.is_resumed:
         say("Only the totals that changed since the checkpoint are shown. To compute all again: --rebuild")
+    stream.result.unless_incomplete()
 
 
 def _show_progress(progress: "Progress", tasks: str) -> None:

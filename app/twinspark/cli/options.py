@@ -73,10 +73,18 @@ changes = combine(
     click.option("--latest", is_flag=True, help="Only each key's last record counts, and a tombstone deletes it."),
 )
 max_rejects = click.option(
-    "--max-rejects", metavar="N|P%", help="Fail past this many rejected records. [default: 1% for a batch that writes]"
+    "--max-rejects",
+    metavar="N|P%",
+    help="Fail past this many rejects, or this share of records or amounts. [default: 1% for a run that writes]",
 )
 allow_partial = click.option(
     "--allow-partial", is_flag=True, help="Go on although the sources lack records, as after retention."
+)
+pruning = combine(
+    click.option(
+        "--prune", is_flag=True, help="Remove stale rows even if they are most of a sink, or the source is empty."
+    ),
+    click.option("--adopt", is_flag=True, help="All of a sink's rows are this pipeline's, whoever wrote them."),
 )
 writing = combine(dry_run, evolve_schema, allow_partial)
 same_logic = click.option(

@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from types import FrameType
 
@@ -19,7 +19,8 @@ import click
 
 from twinspark.backports import UTC
 from twinspark.config.masking import mask
-from twinspark.errors import TwinsparkError, UsageError
+from twinspark.config.notices import Notice, collecting_warnings
+from twinspark.errors import IncompleteError, TwinsparkError, UsageError
 from twinspark.model.text import for_terminal
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 10  # in a file. A terminal has one line, which is written over
@@ -31,6 +32,7 @@ class _Stderr:
     is_json: bool = False
     has_open_line: bool = False
     progress_at: float = 0
+    warnings: list[Notice] = field(default_factory=list)  # of this command
 
 
 stderr = _Stderr()
@@ -70,8 +72,10 @@ class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "is_progress", False):
             show_progress(record.getMessage())
+        elif name := getattr(record, "warning", None):
+            say(record.getMessage() if stderr.is_json else f"[{name}] {record.getMessage()}", "warning", warning=name)
         else:
-            say(record.getMessage(), "warning" if record.levelno >= logging.WARNING else "info")
+            say(record.getMessage(), "error" if record.levelno >= logging.ERROR else "info")
 
 
 class _Terminated(KeyboardInterrupt):
@@ -92,8 +96,10 @@ def reported_failures() -> Iterator[None]:
     logging.root.addHandler(silence)  # or the drivers' own warnings would reach the terminal
     is_main_thread = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, _terminate) if is_main_thread else None
+    stderr.warnings = []
     try:
-        yield
+        with collecting_warnings(stderr.warnings):
+            yield
     except KeyboardInterrupt as stop:
         say(f"Stopped by {'SIGTERM' if isinstance(stop, _Terminated) else 'Ctrl-C'}.{_notes(stop)}")
         sys.exit(128 + signal.SIGTERM if isinstance(stop, _Terminated) else 1)
@@ -102,6 +108,9 @@ def reported_failures() -> Iterator[None]:
     except UsageError as error:
         say(str(error), "error", error=type(error).__name__)
         sys.exit(2)
+    except IncompleteError as error:
+        say(f"the run has written, but not all rows are right.\n{error}", "error", error=type(error).__name__)
+        sys.exit(3)
     except Exception as error:
         is_explained = isinstance(error, TwinsparkError)
         what = str(error) if is_explained else f"{type(error).__name__}: {_first_lines(error)}"

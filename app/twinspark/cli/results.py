@@ -1,14 +1,24 @@
 """Prints a run: its rows on stdout, and on stderr where the records went."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
+from twinspark.errors import IncompleteError
 from twinspark.model.text import as_text, for_terminal
 
 if TYPE_CHECKING:
     from twinspark.model.counts import Counts
     from twinspark.run.result import Result
+
+
+def outcome_of(run: "Callable[[], Result]") -> "Result":
+    """An incomplete result is printed too. The command then ends with `unless_incomplete`."""
+    try:
+        return run()
+    except IncompleteError as incomplete:
+        return incomplete.result
 
 
 def print_result(result: "Result", output_format: str, limit: int | None = None, dry_run: bool = False) -> None:
@@ -50,6 +60,8 @@ def report(result: "Result") -> None:
 def report_rejects_and_writes(result: "Result") -> None:
     for reject in result.rejects:
         say(f"  {for_terminal(str(reject))}")
+    for name, amount in result.rejected_amounts.items():
+        say(f"The rejects leave {as_text(amount)} out of the sum of {for_terminal(name)}.")
     if result.rejects_topic:
         say(f"To list the rejects: twinspark rejects {result.rejects_topic.removesuffix('.rejects')}")
     for write in result.writes:
@@ -58,7 +70,9 @@ def report_rejects_and_writes(result: "Result") -> None:
 
 def writes_of(result: "Result") -> dict[str, Any]:
     """For JSON."""
-    return {"writes": [write.as_dict() for write in result.writes]} if result.writes else {}
+    writes = [write.as_dict() for write in result.writes]
+    found = {"writes": writes, "rejected_amounts": result.rejected_amounts, "problems": result.problems}
+    return {name: value for name, value in found.items() if value}
 
 
 def say_counts(counts: "Counts", label: str = "Records") -> None:

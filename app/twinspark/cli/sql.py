@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from twinspark.cli import options
-from twinspark.cli.results import print_plan, report_rejects_and_writes, say_counts, writes_of
+from twinspark.cli.results import outcome_of, print_plan, report_rejects_and_writes, say_counts, writes_of
 from twinspark.cli.tables import print_rows
 
 
@@ -33,7 +33,8 @@ def command(statement: str, output_format: str, **run_options: Any) -> None:
     from twinspark.tools.sql.warm import warm_session
 
     with warm_session(run_options["settings"]) as spark:
-        result = run_sql(sys.stdin.read() if statement == "-" else statement, spark=spark, **run_options)
+        text = sys.stdin.read() if statement == "-" else statement
+        result = outcome_of(lambda: run_sql(text, spark=spark, **run_options))
         if run_options["dry_run"]:
             print_plan(result.planned, output_format)
             return
@@ -44,3 +45,4 @@ def command(statement: str, output_format: str, **run_options: Any) -> None:
             say_counts(result.counts)
         report_rejects_and_writes(result)
         result.release()
+    result.unless_incomplete()

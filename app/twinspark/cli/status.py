@@ -42,7 +42,11 @@ def command(job: str, max_lag: str, output_format: str, settings: "Settings") ->
         click.echo(json.dumps(plain({"healthy": found.healthy, **asdict(found)})))
     else:
         print_rows(["item", "state"], _lines(found).items(), output_format)
-    say("Healthy." if found.healthy else "\n".join(f"Not healthy: {problem}." for problem in found.problems))
+    say(
+        "Healthy."
+        if found.healthy
+        else "\n".join(f"Not healthy: {problem.removesuffix('.')}." for problem in found.problems)
+    )
     if found.counts.get("rejected"):
         say(f"To list the rejects: twinspark rejects {job}")
     sys.exit(0 if found.healthy else 1)

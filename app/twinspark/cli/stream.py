@@ -11,7 +11,7 @@ from twinspark.cli.following import follow
 @click.command("stream")
 @options.job_file
 @options.streaming
-@click.option("--prune", is_flag=True, help="With --rebuild: remove the rows that the pipeline no longer produces.")
+@click.option("--prune", is_flag=True, help="With --rebuild: remove stale rows even if they are most of a sink.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), metavar="PORT", help="Serve Prometheus metrics on it.")
 @click.option("--metrics-host", default="127.0.0.1", show_default=True, help="The address to serve them on.")
 @options.max_rejects

@@ -10,18 +10,19 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from twinspark.cli.reporting import clear_progress
+from twinspark.cli.reporting import clear_progress, stderr
 from twinspark.model.text import as_text, for_spreadsheet, for_terminal, plain
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], output_format: str, **extra: Any) -> None:
-    """`extra` goes beside "rows" in JSON, and the other formats leave it out."""
+    """`extra` goes beside "rows" and "warnings" in JSON, and the other formats leave it out."""
     clear_progress()
     if output_format == "json":
         # Row by row, as there may be millions.
         print('{"rows": [', end="")
         for index, row in enumerate(rows):
             print(", " if index else "", json.dumps(plain(dict(zip(columns, row, strict=True)))), sep="", end="")
+        extra["warnings"] = [vars(each) for each in stderr.warnings]
         print("]", *(f", {json.dumps(name)}: {json.dumps(plain(value))}" for name, value in extra.items()), "}", sep="")
     elif output_format == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")

@@ -10,7 +10,8 @@ from typing import ParamSpec, TypeVar
 from twinspark.config.masking import mask
 
 _log = logging.getLogger("twinspark")
-_P, _T = ParamSpec("_P"), TypeVar("_T")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _MOST_OF_ONE_NAME = 20  # a stream may warn for months
 
 
@@ -30,6 +31,13 @@ def warn(name: str, message: str) -> None:
         if notice not in collected and sum(each.name == name for each in collected) < _MOST_OF_ONE_NAME:
             collected.append(notice)
     _log.warning("%s", notice.message, extra={"warning": name})
+
+
+def warn_once(name: str, message: str) -> None:
+    """For what a stream would find in every micro-batch."""
+    known = [each for collected in _collections.get()[-1:] for each in collected if each.name == name]
+    if Notice(name, mask(message)) not in known and len(known) < _MOST_OF_ONE_NAME:
+        warn(name, message)
 
 
 @contextmanager

@@ -1,24 +1,17 @@
 """How columns are fitted to a schema or table that exists already."""
 
-import logging
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from twinspark.backports import UTC
 from twinspark.errors import DataError, SchemaError, did_you_mean
-from twinspark.model.rank import batch_rank, is_ours
 from twinspark.model.sink import Writer
-from twinspark.model.standing import Standing
 from twinspark.spark.expressions import column, failure, is_nested, text_of, to_json
 from twinspark.spark.keys import with_placeholders
 from twinspark.spark.versions.functions import try_cast
 
-log = logging.getLogger(__name__)
-SAMPLED_ROWS = 1000
 _UUID = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _TIMES = T.DateType | T.TimestampType | T.TimestampNTZType
 
@@ -44,17 +37,6 @@ class FittingWriter(Writer):
             raise SchemaError(
                 f"{self.name} {has}, but the rows are keyed by ({', '.join(wanted)}).\n"
                 "Write to another table, or give it that key."
-            )
-
-    def warn_of_masking_rows(self, ranks: Iterable[int]) -> None:
-        """`ranks` are those of a sample of the table's rows."""
-        output = self.output
-        ceiling = batch_rank(datetime.now(UTC), Standing.OPEN)
-        if output.is_provisional and any(r > ceiling and (output.is_growing_total or not is_ours(r)) for r in ranks):
-            log.warning(
-                "%s holds rows that something else wrote, and their timestamps mask this pipeline's writes: those rows "
-                "will not change. TRUNCATE the table and run again (a stream with --rebuild), or write to another.",
-                self.name,
             )
 
     def fitted(

@@ -1,6 +1,7 @@
 """A baseline: a batch's partial results for whatever can still grow, and where that batch stopped reading.
 
-Format 1 is this module's `Baseline` as JSON. Times are in microseconds since 1970.
+Format 2 is this module's `Baseline` as JSON. Its keys have a hash of each record's values, which those of format 1
+lack. Times are in microseconds since 1970.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from twinspark.errors import SetupError
 from twinspark.model.coverage import FOREVER, Offsets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MARKS_KEPT = 20  # for each partition
 
 

@@ -13,12 +13,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BatchNote:
-    """That a batch has ended well, whether or not it left a baseline. Format 1 is this class as JSON."""
+    """That a batch has written, with or without a baseline. Format 2 is this as JSON. Format 1 lacks `problems`."""
 
     cut_at: int
     counts: dict[str, int]
     range: str | None = None  # of a backfill
-    version: int = 1
+    problems: list[str] = field(default_factory=list)  # rows that it knows are not right
+    version: int = 2
 
 
 class BaselineStore(Protocol):
@@ -51,3 +52,4 @@ class Position:
     said_at: int  # 0 once it has stopped
     counts: dict[str, int] = field(default_factory=dict)  # since this run began
     failure: str = ""  # what ended it
+    problems: list[str] = field(default_factory=list)  # why what it serves is known not to be right

@@ -1,7 +1,7 @@
 """What a step does to rows, and what the rows stand for after it."""
 
 import enum
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -38,6 +38,9 @@ class Trace:
     unchanged: Collection[str]  # the columns that it passes on as they are
     selects_by: Collection[str]  # the input columns that decide which rows come out
     rounds_twice: bool = False  # it rounds a product of decimals that Spark has rounded already
+    adds_rows: bool = False  # it unites the input with other rows
+    reads_a_stream: bool = False  # beside its input
+    groups: Sequence[Collection[str]] = ()  # for each expression that it groups by, the results that show it as it is
 
     def has(self, *operators: Operator) -> bool:
         return any(operator in self.operators for operator in operators)
@@ -75,7 +78,7 @@ class Grain:
     key: tuple[str, ...] | None = None  # the grouping columns, where they are known
     window_start: str | None = None  # the column that says which window a row is of
     is_key_unique: bool = True  # false once a step may have changed or repeated a key
-    is_declared: bool = False  # the key is a user's word, which each write checks
+    groups: tuple[frozenset[str], ...] = ()  # for each thing that it groups by, the columns that still show it
     changing: frozenset[str] = frozenset()  # the columns that a later record can change
     never_emptied: frozenset[str] = frozenset()  # those of them that keep a value once they have one
 
@@ -92,7 +95,7 @@ class Grain:
             self,
             window_start=None if name == self.window_start else self.window_start,
             is_key_unique=self.is_key_unique and name not in (self.key or ()),
-            is_declared=self.is_declared and name not in (self.key or ()),
+            groups=tuple(group - {name} for group in self.groups),
             changing=self.changing | {name} if self.can_change(inputs) else self.changing - {name},
             never_emptied=self.never_emptied - {name},
         )
@@ -105,6 +108,7 @@ class Grain:
             self,
             window_start=new_names.get(self.window_start or ""),
             key=tuple(new_names[name] for name in self.key or ()) if has_key else None,
+            groups=tuple(frozenset(new for new, old in sources.items() if old in group) for group in self.groups),
             changing=frozenset(new for new, old in sources.items() if old in self.changing),
             never_emptied=frozenset(new for new, old in sources.items() if old in self.never_emptied),
         )
@@ -118,7 +122,7 @@ class Grain:
             window_start=self.window_start if self.window_start in trace.unchanged else None,
             key=self.key if key <= trace.inputs.keys() else None,
             is_key_unique=self.is_key_unique and effect != "multiplies" and key <= set(trace.unchanged),
-            is_declared=self.is_declared and key <= set(trace.unchanged),
+            groups=tuple(group & set(trace.unchanged) for group in self.groups),
             changing=changing,
             never_emptied=self.never_emptied & set(trace.unchanged),
         )

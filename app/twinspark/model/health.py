@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from twinspark.model.baseline_store import Position
+from twinspark.model.baseline_store import BatchNote, Position
 from twinspark.model.coverage import moment_of
 from twinspark.model.text import duration_text, plural
 
 HEARTBEAT_SECONDS = 5
+MAX_LAG = "5 minutes"
 SILENT_WHEN_DEAD = timedelta(seconds=4 * HEARTBEAT_SECONDS)
 _SHARE_OF_RETENTION_TO_SPARE = 0.25
 
@@ -38,7 +39,9 @@ def is_running(position: Position, now: datetime) -> bool:
     return now - moment_of(position.said_at) < SILENT_WHEN_DEAD
 
 
-def problems(position: Position | None, backlog: Backlog, max_lag: timedelta, now: datetime) -> list[str]:
+def problems(
+    position: Position | None, backlog: Backlog, max_lag: timedelta, now: datetime, batch: BatchNote | None = None
+) -> list[str]:
     """None of them means healthy."""
     found = []
     if position is None:
@@ -50,9 +53,14 @@ def problems(position: Position | None, backlog: Backlog, max_lag: timedelta, no
         found.append(f"the stream has been silent for {silence}, so it was killed or cannot reach Kafka")
     if position and (lag := backlog.lag(position, now)) > max_lag:
         found.append(f"a record has waited for {duration_text(lag)}, and the limit is {duration_text(max_lag)}")
+    if backlog.held_back and backlog.held_since and now - backlog.held_since > max_lag:
+        found.append(
+            f"a producer's transaction has been open for {duration_text(now - backlog.held_since)}, and holds back "
+            f"{plural(backlog.held_back, 'offset')} of the topic"
+        )
     left = backlog.time_left(now)
     if position and backlog.lost:
         found.append(f"{plural(backlog.lost, 'offset')} that the stream had not read left the topic")
     elif backlog.retention and left is not None and left < backlog.retention * _SHARE_OF_RETENTION_TO_SPARE:
         found.append(f"retention may take unread records {f'in {duration_text(left)}' if left else 'at any moment'}")
-    return found
+    return list(dict.fromkeys([*found, *(position.problems if position else ()), *(batch.problems if batch else ())]))

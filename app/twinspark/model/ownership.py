@@ -1,4 +1,4 @@
-"""Which of a sink's rows a batch may call stale, or remove.
+"""Whose a sink's rows are, and of which a batch knows all.
 
 A rank says that twinspark wrote a row, but not which pipeline did. So a table's comment lists the pipelines that write
 it, each with the time of its first write. That list is the format Writers 1.
@@ -34,22 +34,25 @@ class Scope:
     """The rows of which a batch knows all: if it does not produce one of them, nothing does."""
 
     cut_at: datetime
-    time_column: str | None = None  # with none, rows of any time
+    time_column: str | None = None
     start: int = -FOREVER
     end: int = FOREVER
     only_batch_rows: bool = False  # a stream may have written rows that the batch's source does not have yet
+    is_log: bool = False  # the source tells what it has lost, so none of its days is missing unnoticed
 
-    def holds(self, row: StoredRow) -> bool:
+    def is_earlier_run(self, row: StoredRow) -> bool:
+        """Whether twinspark wrote the row from records that this batch would have seen too."""
         if row.rank is None or not is_ours(row.rank) or written_at(row.rank, self.cut_at) > micros(self.cut_at):
             return False
-        if self.only_batch_rows and not is_from_batch(row.rank):
-            return False
-        return self.has_time_of(row)
+        return is_from_batch(row.rank) or not self.only_batch_rows
+
+    def time_of(self, row: StoredRow) -> int | None:
+        return _as_micros(row.values.get(self.time_column)) if self.time_column else None
 
     def has_time_of(self, row: StoredRow) -> bool:
-        if self.time_column is None:
+        if (self.start, self.end) == (-FOREVER, FOREVER):
             return True
-        moment = _as_micros(row.values.get(self.time_column))
+        moment = self.time_of(row)
         return moment is not None and self.start <= moment < self.end
 
 

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 from twinspark.errors import PipelineError
+from twinspark.model.reject_limit import RejectLimit
 from twinspark.model.sink import Sink
-from twinspark.model.source import LiveSource, Source, Transform
-from twinspark.model.units import RejectLimit, parse_duration
+from twinspark.model.source import LiveSource, Reader, Source, Transform
+from twinspark.model.units import parse_duration
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class Pipeline:
             raise PipelineError("handover= joins two sources, so it needs both history= and a different live=.")
         parse_duration(self.lateness)
         RejectLimit.parse(self.max_rejects)
+
+    def as_opened(self, given: Source | None, reader: Reader) -> "Pipeline":
+        """With a source as its reader has found it to be, such as a change log."""
+        roles: dict[str, Any] = {role: reader.source for role in ("history", "live") if getattr(self, role) == given}
+        return replace(self, **roles) if is_change_log(reader.source) != is_change_log(given) else self
 
     @property
     def batch_source(self) -> Source:

@@ -5,8 +5,10 @@ step that its standing is below final, plus a signature in the last three digits
 none of these numbers may ever change.
 """
 
+import enum
 from datetime import datetime
 
+from twinspark.model.coverage import micros
 from twinspark.model.sink import StoredRow
 from twinspark.model.standing import Standing
 
@@ -14,6 +16,7 @@ RANK_COLUMN = "twinspark_rank"  # where a table has no place of its own for it
 _TWENTY_YEARS = 20 * 365 * 86_400 * 10**6
 # Tells our Cassandra timestamps from other writers', and keeps a batch and a stream from ever tying.
 _BATCH_SIGNATURE, _STREAM_SIGNATURE = 761, 762
+_CLOCKS_MAY_DIFFER = 2 * 10**6
 
 
 def stream_rank_offset(standing: Standing) -> int:
@@ -49,15 +52,33 @@ def lowest_rank(standing: Standing, now: datetime) -> int:
     return batch_rank(now, standing) - _TWENTY_YEARS // 2
 
 
-def why_not_applied(rank: int, row: StoredRow | None, now: datetime) -> str:
+class Cause(enum.Enum):
+    """Why a sink does not show a row that was written to it."""
+
+    DELETED = "the row was deleted, and the deletion outranks this write"
+    FOREIGN = "something else wrote the row, and its write stands"
+    AHEAD = "a run whose clock was ahead wrote the row"
+    LATER_BATCH = "a batch that read its input later wrote the row"
+    LATER_STREAM = "a stream that read its input later wrote the row"
+    FULLER = "this run may hold only a part of the row's window, and the table's row is from a run that held more"
+    FINAL = "the table holds a batch's final row, which only another final row replaces"
+
+    def is_failure(self, is_stream: bool, is_growing_total: bool) -> bool:
+        """Not where another run has rightly replaced the row, as a batch's final row does a stream's."""
+        if self is Cause.FINAL:
+            return is_growing_total or not is_stream
+        return self in (Cause.DELETED, Cause.FOREIGN, Cause.AHEAD)
+
+
+def why_not_applied(rank: int, row: StoredRow | None, now: datetime) -> Cause:
     """Why a sink shows `row`, or no row at all, after a write with `rank`."""
     if row is None:
-        return "the row was deleted, and the deletion outranks this write"
+        return Cause.DELETED
     if (stored := row.rank) is None or not is_ours(stored) or stored <= rank:
-        return "something else wrote the row, and its write stands"
+        return Cause.FOREIGN
     ours, theirs = standing_of(rank, now), standing_of(stored, now)
+    if ours == theirs and written_at(stored, now) > micros(now) + _CLOCKS_MAY_DIFFER:
+        return Cause.AHEAD
     if ours == theirs:
-        return f"a {'batch' if is_from_batch(stored) else 'stream'} that read its input later wrote the row"
-    if ours == Standing.PARTIAL:
-        return "this run may hold only a part of the row's window, and the table's row is from a run that held more"
-    return "the table holds a batch's final row, which only another final row replaces"
+        return Cause.LATER_BATCH if is_from_batch(stored) else Cause.LATER_STREAM
+    return Cause.FULLER if ours == Standing.PARTIAL else Cause.FINAL

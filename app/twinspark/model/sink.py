@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from twinspark.errors import PipelineError
+from twinspark.model.arguments import refuse_unused_arguments
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -62,10 +63,12 @@ class Writer(ABC):
     existing_key: tuple[str, ...] = ()  # that of a table which is there already
     may_replace_all = False  # with no key, it takes a batch's rows in place of all that it has
     rows_in_a_lookup = 5000  # at most so many are asked for at once in `stored_rows`
+    remembers_deletes = False  # a deleted row goes on outranking the writes that it outranked
     is_new = False  # it is known to hold no row yet
     output: Output  # set before `check`
 
     def __init__(self, sink: Sink, key: Sequence[str] = (), connection: str | None = None) -> None:
+        refuse_unused_arguments(sink, "sink")
         self.name = str(sink)
         self.key = tuple(key)
         self.connection = connection
@@ -110,13 +113,17 @@ class Writer(ABC):
         """How many stored rows have one of these ranks, if that is cheaper to find than the `expected` rows."""
         return None
 
-    def is_costly_to_scan(self) -> bool:
-        """If so, it is looked through for stale rows only when they are to be pruned."""
-        return False
+    def rows_replaced(self) -> int:
+        """How many rows a write with no key would take the place of."""
+        return 0
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
         """Removes these of `stored_rows`, unless a higher rank has replaced one. A later write brings its key back."""
         raise PipelineError(f"{self.name} cannot delete rows.")
+
+    def empty(self) -> None:
+        """Removes all rows, and the memory of all deletes. Only for a writer that `remembers_deletes`."""
+        raise PipelineError(f"{self.name} cannot be emptied.")
 
     def note_writers(self, writers: Mapping[str, int]) -> None:  # noqa: B027
         """Keeps the new value of `self.writers` beside the table."""

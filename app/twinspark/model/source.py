@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from twinspark.backports import UTC
 from twinspark.errors import UsageError
+from twinspark.model.arguments import refuse_unused_arguments
 from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
@@ -86,6 +87,7 @@ class Reader(ABC):
     skips_by_time = False  # it can leave records out by their event time, and then gives each row a PERIOD
 
     def __init__(self, source: Source, steps: Sequence[Transform] = ()) -> None:
+        refuse_unused_arguments(source, "source")
         self.source = source
         self.steps = steps  # they run before the pipeline's
         self.label = str(source)  # as it reads in a sentence
@@ -108,10 +110,6 @@ class Reader(ABC):
     def key_columns(self, frame: "DataFrame") -> "dict[str, Column]":
         """For a change log: what tells its rows apart."""
         return {}
-
-    def remarks(self, counts: Counts) -> list[str]:
-        """Warnings that it reads from what became of its records."""
-        return []
 
     def refuse_unread_changes(self, counts: Counts) -> None:  # noqa: B027
         """Raises if what became of the records shows that they are a change log's, and were read as events."""

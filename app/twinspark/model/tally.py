@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
+from twinspark.errors import DataError
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.effect import Effect
+from twinspark.model.reject_limit import Amounts
 from twinspark.model.text import plural
 
 Readings = Mapping[str, Mapping[str, Any]]  # by counter, then by measure
@@ -50,23 +53,30 @@ def within_range(counts: Counts, readings: Readings) -> tuple[int, int]:
     return max(rejected, counts.read - outside), rejected
 
 
+def amounts(names: Sequence[str], places: Sequence[CounterPlace], readings: Readings) -> dict[str, Amounts]:
+    """From a plan that weighs these columns."""
+
+    def measured(name: str) -> list[Any]:
+        return [value for place in places if (value := readings.get(place.name, {}).get(name)) is not None]
+
+    return {
+        name: Amounts(
+            sum(map(Decimal, measured(f"rejected{position}")), Decimal(0)),
+            sum(measured(f"rejected_size{position}")),
+            max(measured(f"size{position}"), default=0),
+        )
+        for position, name in enumerate(names)
+    }
+
+
 def unread_fields(places: Sequence[CounterPlace], readings: Readings) -> tuple[int, list[str]]:
     """How many records have a field for which there is no column, and some of those fields."""
     first = readings.get(places[0].name) or {} if places else {}
     return first.get("unread", 0), sorted(first.get("unread_names", []))
 
 
-@dataclass(frozen=True)
-class Surprise:
-    """A step has done more to the rows than it may."""
-
-    step: str
-    message: str
-    breaks_declaration: bool
-
-
-def surprises(places: Sequence[CounterPlace], readings: Readings) -> list[Surprise]:
-    found = []
+def refuse_surprises(places: Sequence[CounterPlace], readings: Readings) -> None:
+    """Raises if a step has done more to the rows than it may."""
     for place in places:
         if not place.step or place.may == "multiplies" or place.name not in readings:
             continue
@@ -82,8 +92,14 @@ def surprises(places: Sequence[CounterPlace], readings: Readings) -> list[Surpri
             what = f"dropped {lost:,} of {plural(given, 'row')}"
         else:
             continue
-        found.append(Surprise(place.step, f"{place.step} {what}", place.may is not None))
-    return found
+        if place.may:
+            advice = "If it joins, look for a key that the other side repeats or lacks."
+            raise DataError(f"{place.step} {what}, against its declared effect. Nothing was written.\n{advice}")
+        raise DataError(
+            f"{place.step} {what}, so a total would count some records more than once. Nothing was written.\n"
+            'Look for a repeated key in what it joins. If this is meant, declare it with effect="multiplies" in '
+            "steps.custom or steps.sql."
+        )
 
 
 def _rows_left(place: CounterPlace, readings: Readings) -> int:

@@ -56,6 +56,11 @@ def for_spreadsheet(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
+def first_line(text: str) -> str:
+    """Of a message, the cause without the advice."""
+    return text.partition("\n")[0].removesuffix(".")
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,10 +1,8 @@
-"""Names, durations, moments, time zones and limits, as users write them."""
+"""Names, durations, moments and time zones, as users write them."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from decimal import Decimal
 from zoneinfo import ZoneInfo, available_timezones
 
 from twinspark.backports import UTC, parse_iso_time
@@ -50,28 +48,3 @@ def check_time_zone(name: str) -> str:
         hint = did_you_mean(name, available_timezones())
         raise UsageError(f'"{name}" is not a time zone.{hint} Use a name such as UTC or Europe/Rome.') from None
     return name
-
-
-@dataclass(frozen=True)
-class RejectLimit:
-    """How many records a run may reject: a number, or a percentage of those read."""
-
-    amount: Decimal
-    is_percentage: bool
-
-    @classmethod
-    def parse(cls, limit: int | str | None) -> "RejectLimit | None":
-        if limit is None:
-            return None
-        text = str(limit).strip()
-        if not re.fullmatch(r"\d+|(100|\d{1,2}(\.\d+)?)%", text):
-            raise UsageError(
-                f'"{limit}" is not a limit on rejects. Write a number, such as 100, or a share, such as 0.5%.'
-            )
-        return cls(Decimal(text.removesuffix("%")), text.endswith("%"))
-
-    def allows(self, rejected: int, read: int) -> bool:
-        return rejected * 100 <= self.amount * read if self.is_percentage else rejected <= self.amount
-
-    def __str__(self) -> str:
-        return f"{self.amount}%" if self.is_percentage else str(self.amount)

@@ -1,15 +1,14 @@
 """What a sink did with the rows that it was given."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from twinspark.model.rank import why_not_applied
-from twinspark.model.sink import StoredRow
+from twinspark.model.rank import is_from_batch, why_not_applied
+from twinspark.model.sink import Output, StoredRow
 from twinspark.model.text import as_text, plural
 
 KEYS_KEPT = 5
@@ -21,6 +20,7 @@ class NotApplied:
     reason: str
     rows: int
     keys: list[dict[str, Any]]  # the first few
+    is_failure: bool  # the sink serves a wrong row, and not one that another run has rightly put there
 
     def __str__(self) -> str:
         return f"{plural(self.rows, 'row')}, because {self.reason}: {listed(self.keys, self.rows)}"
@@ -46,6 +46,10 @@ class WriteReport:
     def not_applied(self) -> int:
         return sum(each.rows for each in self.reasons)
 
+    @property
+    def failures(self) -> list[NotApplied]:
+        return [each for each in self.reasons if each.is_failure]
+
     def __add__(self, other: "WriteReport") -> "WriteReport":
         reasons = _merged([*self.reasons, *other.reasons])
         return replace(
@@ -54,12 +58,18 @@ class WriteReport:
 
     @classmethod
     def of(
-        cls, sink: str, key: Sequence[str], written: Sequence[StoredRow], stored: Iterable[StoredRow], now: datetime
+        cls, sink: str, output: Output, written: Sequence[StoredRow], stored: Iterable[StoredRow], now: datetime
     ) -> "WriteReport":
         """A row is applied if the sink shows its values, whoever wrote them."""
         shown = {row.key: row for row in stored}
+
+        def not_applied(row: StoredRow, found: StoredRow | None) -> NotApplied:
+            cause = why_not_applied(row.rank or 0, found, now)
+            is_failure = cause.is_failure(not is_from_batch(row.rank or 0), output.is_growing_total)
+            return NotApplied(cause.value, 1, [dict(zip(output.key, row.key, strict=True))], is_failure)
+
         reasons = _merged(
-            NotApplied(why_not_applied(row.rank or 0, found, now), 1, [dict(zip(key, row.key, strict=True))])
+            not_applied(row, found)
             for row in written
             if (found := shown.get(row.key)) is None or not (found.rank == row.rank or has_same_values(row, found))
         )
@@ -96,9 +106,12 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _merged(parts: Iterable[NotApplied]) -> list[NotApplied]:
-    rows: Counter[str] = Counter()
-    keys: dict[str, list[dict[str, Any]]] = {}
+    merged: dict[str, NotApplied] = {}
     for part in parts:
-        rows[part.reason] += part.rows
-        keys[part.reason] = (keys.get(part.reason, []) + part.keys)[:KEYS_KEPT]
-    return [NotApplied(reason, count, keys[reason]) for reason, count in rows.items()]
+        if before := merged.get(part.reason):
+            merged[part.reason] = replace(
+                part, rows=before.rows + part.rows, keys=(before.keys + part.keys)[:KEYS_KEPT]
+            )
+        else:
+            merged[part.reason] = part
+    return list(merged.values())

@@ -1,6 +1,7 @@
 """The one function that turns a source's records and a list of steps into a DataFrame."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Literal
@@ -8,9 +9,9 @@ from typing import Literal
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.sql.types import NumericType, StringType, StructType
 
-from twinspark.errors import PipelineError
+from twinspark.errors import NotFoundError, PipelineError
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage
 from twinspark.model.effect import Grain
@@ -19,18 +20,20 @@ from twinspark.model.sink import Output, Writer
 from twinspark.model.source import Reader, Transform
 from twinspark.model.units import parse_duration
 from twinspark.spark.expressions import columns, row_as_origin
-from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, WINDOW, visible
+from twinspark.spark.hidden_columns import AMOUNTS, DROPPED_BY, ORIGIN, WINDOW, visible
 from twinspark.spark.versions.functions import try_cast
 from twinspark.steps import Step, keys
 from twinspark.steps.apply import apply_steps
 from twinspark.steps.counters import Counters
 from twinspark.steps.flow import Constraints, Flow
 from twinspark.steps.handover import Handover, add_time, hand_over, is_due
+from twinspark.steps.mentions import summed_columns
 from twinspark.steps.partials import Partials
 from twinspark.steps.sink_checks import check_all_columns
 from twinspark.steps.snapshots import Snapshots
 from twinspark.steps.strict import failing_on_bad_records
 from twinspark.steps.times import check_period
+from twinspark.steps.values import MONEY, convert
 
 _WHOLE = "scope"  # the key of a total that has no grouping column
 _NO_CONSTRAINTS = Constraints()
@@ -52,6 +55,7 @@ class Plan:
     is_mergeable: bool  # its one aggregate can be continued by another run
     partials: Partials
     is_local_in_time: bool  # a row depends only on the records of its own time or window
+    copies_all_fields: bool  # a further field of the source would be a further column
 
     @property
     def columns(self) -> list[str]:
@@ -98,7 +102,15 @@ def constraints_for(
     lateness = parse_duration(pipeline.lateness)
     # So that the watermark never passes the present.
     max_future = max(lateness, timedelta(minutes=1)) if pipeline.live else None
-    return Constraints(lateness, max_future, writers, lost_partitions=tuple(coverage.lost), snapshots=snapshots)
+    return Constraints(
+        lateness,
+        max_future,
+        writers,
+        has_live=pipeline.live is not None,
+        lost_partitions=tuple(coverage.lost),
+        snapshots=snapshots,
+        compares_copies=True,
+    )
 
 
 def compile_plan(
@@ -127,11 +139,16 @@ def compile_plan(
         )
         for outcome in (*reader.outcomes, *outcomes) if DROPPED_BY in records.columns else ():
             counters.new_mark(outcome)
-    flow.owner = reader.label
+    flow.owner, flow.ciphertext = reader.label, set(reader.encrypted_fields())
+    flow.steps_to_come = [*reader.steps, *steps]
+    if constraints.weighs_rejects:
+        counters.weighed = summed_columns(flow, flow.steps_to_come)
     for step in apply_steps(flow, reader.steps, "source step"):
         _offer_key(flow, reader, step)
+        _note_amounts(flow, counters.weighed)
     for step in apply_steps(flow, steps):
         _offer_key(flow, reader, step)
+        _note_amounts(flow, counters.weighed)
         if handover and is_due(flow, handover.column, step):
             if until == "handover":
                 add_time(flow, handover.column)
@@ -163,6 +180,7 @@ def compile_plan(
         is_mergeable=flow.is_mergeable and grain.is_aggregate,
         partials=flow.partials,
         is_local_in_time=flow.is_mergeable and not flow.looks_across_rows and grain.kind != "totals",
+        copies_all_fields=not (grain.is_aggregate or flow.has_chosen_columns),
     )
 
 
@@ -178,6 +196,20 @@ def _offer_key(flow: Flow, reader: Reader, step: Transform) -> None:
     is_lacking = keys.KEY_COLUMN not in flow.columns and ORIGIN in flow.frame.columns and not flow.origin_lost_in
     if is_lacking and keys.reads_key(step) and keys.KEY_COLUMN in (place := reader.place_columns(flow.frame)):
         flow.frame = flow.frame.withColumn(keys.KEY_COLUMN, place[keys.KEY_COLUMN])
+
+
+def _note_amounts(flow: Flow, names: Sequence[str]) -> None:
+    """Keeps the first value of each that can be read, since a later step may null a rejected row's columns."""
+    if not (names and flow.is_counting):
+        return
+    amounts = []
+    for position, name in enumerate(names):
+        values = [F.col(AMOUNTS)[position] if AMOUNTS in flow.frame.columns else F.lit(None).cast(MONEY)]
+        with suppress(NotFoundError):  # a later step may make it
+            if isinstance((field := flow.field(name)).type, NumericType | StringType):
+                values.append(convert(field, MONEY))
+        amounts.append(F.coalesce(*values))
+    flow.frame = flow.frame.withColumn(AMOUNTS, F.array(*amounts))
 
 
 def _table_keys(writers: Sequence[Writer]) -> list[tuple[str, ...]]:

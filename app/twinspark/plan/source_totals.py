@@ -38,6 +38,8 @@ def totals_from_source(
     if any(len(field.path) > 1 for field in fields):
         return None
     wanted = [(measure.function, measure.field.name if measure.field else None) for measure in measures]
+    summed = [name for function, name in wanted if function == "sum"]
+    wanted += [("count", name) for name in summed]
     request = TotalsRequest([key.name for key in keys], wanted, {field.name: field.type for field in fields})
     if (groups := reader.read_totals(records.sparkSession, request)) is None:
         return None
@@ -46,9 +48,11 @@ def totals_from_source(
     doubtful = F.lit(False)
     for key, value in zip(keys, values, strict=False):  # keys that a table would reject
         doubtful |= value.isin(*PLACEHOLDERS) if isinstance(key.type, StringType) else value.isNull()
+    for present in values[len(values) - len(summed) :]:  # a record that lacks its amount
+        doubtful |= present.cast("long") < record_count.cast("long")
     read, doubts = groups.agg(F.sum(record_count), F.count_if(doubtful)).collect()[0]
     if doubts:
         return None
     names = [key.name for key in keys] + [measure.name for measure in measures]
-    typed = {name: value.cast(plan.frame.schema[name].dataType) for name, value in zip(names, values, strict=True)}
+    typed = {name: value.cast(plan.frame.schema[name].dataType) for name, value in zip(names, values, strict=False)}
     return groups.select(*(typed.get(name, F.lit("all")).alias(name) for name in plan.columns)), Counts(int(read or 0))

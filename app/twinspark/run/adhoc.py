@@ -53,6 +53,8 @@ def aggregation(
         )
     if bool(window) != bool(time):
         raise UsageError('--window and --time go together, as in: --window "1 hour" --time paid_at')
+    if zone != "UTC" and not window:
+        raise UsageError("--time-zone is only for windows. Give --window and --time, or leave it out.")
     if window:
         parse_window(window)
     lists = {"by": by, "sum": sum, "avg": avg, "min": min, "max": max, "count_distinct": count_distinct}
@@ -80,7 +82,7 @@ def name_after(sink: Sink) -> str:
     return re.sub(r"[^\w.-]|^\W", "_", str(sink).split(":", 1)[-1], flags=re.ASCII)
 
 
-_RUN_OPTIONS = ("spark", "settings", "dry_run", "max_rejects", "allow_partial", "evolve_schema")
+_RUN_OPTIONS = ("spark", "settings", "dry_run", "max_rejects", "allow_partial", "evolve_schema", "prune", "adopt")
 
 
 def aggregate(source: str | Source, **options: Any) -> Result:

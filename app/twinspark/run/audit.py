@@ -1,6 +1,5 @@
 """Recomputes a pipeline's result, and compares it with what each sink really serves. Writes nothing."""
 
-import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any, Literal
 from pyspark.sql import SparkSession
 
 from twinspark.backports import UTC
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.errors import PipelineError, ServerError
 from twinspark.model.baseline_store import Position
@@ -39,7 +39,6 @@ from twinspark.spark.progress import working_on
 from twinspark.spark.session import check_session, get_spark
 from twinspark.steps.snapshots import Snapshots
 
-log = logging.getLogger(__name__)
 _SECONDS_FOR_A_STILL_PICTURE = 10
 Rows = dict[tuple[Any, ...], StoredRow]
 
@@ -100,6 +99,8 @@ def audit(
         raise PipelineError(f'pipeline "{pipeline.name}" has no sink to audit.')
     live = pipeline.live.open_live_reader(settings) if pipeline.live else None
     history = pipeline.batch_source.open_reader(settings)
+    pipeline = pipeline.as_opened(pipeline.batch_source, history)
+    pipeline = pipeline.as_opened(pipeline.live, live) if live else pipeline
     sinks = Sinks(pipeline.sinks, settings).connect()
     for reader in filter(None, (live, history)):
         prepare_keys(reader, pipeline.steps, sinks.writers)
@@ -131,7 +132,7 @@ def audit(
         scope = scope_of(whole, None, time_column(whole.plan, None))
         for writer, wanted, has in zip(sinks.writers, expected, served, strict=True):
             if has is None:
-                log.warning("%s has no key or cannot be read, so it is not audited.", writer.name)
+                warn("not-audited", f"{writer.name} has no key or cannot be read, so it is not audited.")
                 continue
             found.compared[writer.name] = len(wanted)
             found.differences += _compare(writer, wanted, has, scope, position, found)
@@ -156,7 +157,7 @@ def _running_at(pipeline: Pipeline, live: LiveReader | None) -> Position | None:
     try:
         position = live.announced(pipeline.name) if live else None
     except ServerError as refusal:
-        log.warning("cannot tell whether a stream is running, so its lag would show as a difference: %s", refusal)
+        warn("position-unknown", f"cannot tell whether a stream runs, so its lag would show as a difference: {refusal}")
         return None
     return position if position and position.as_of and is_running(position, datetime.now(UTC)) else None
 
@@ -192,7 +193,7 @@ def _expected(layers: list[Recomputed], sinks: Sinks, found: Audit) -> list[Rows
         frame = plan.rows_with_windows().persist()
         try:
             row_count, collected = sinks.count_rows(frame)
-            found.counts += layer.count(collected)
+            found.counts += layer.count(collected, sinks.writers)
             ranks = layer.ranks(layer.horizon() if WINDOW in frame.columns else None)
             ranked = frame.withColumn(RANK, ranks).drop(WINDOW)
             for writer, rows in zip(sinks.writers, expected, strict=True):

@@ -1,6 +1,5 @@
 """A batch over a range of event time."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,6 +7,7 @@ from datetime import datetime
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from twinspark.config.notices import warn
 from twinspark.errors import UsageError
 from twinspark.model.coverage import FOREVER, micros, moment_of
 from twinspark.model.source import Transform
@@ -16,8 +16,6 @@ from twinspark.plan.compiler import Plan
 from twinspark.spark.hidden_columns import WINDOW
 from twinspark.steps import Step
 from twinspark.steps.fields import find_field
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def widened(only: TimeRange, plan: Plan) -> TimeRange:
     )
     whole = TimeRange(*plan.frame.sparkSession.range(1).select(*bounds).collect()[0])
     if whole != only:
-        log.warning("the range cuts a window in two, so it is widened to run %s.", whole)
+        warn("range-widened", f"the range cuts a window in two, so it is widened to run {whole}.")
     return whole
 
 
@@ -74,6 +72,8 @@ def time_column(plan: Plan, given: str | None) -> str | None:
     """The result's column that says which time a row is of."""
     name = plan.grain.window_start if plan.grain.is_aggregate else given or plan.event_time
     known = {column.lower(): column for column in plan.columns}
+    if given and plan.grain.is_aggregate and given.lower() != (plan.event_time or "").lower():
+        raise UsageError("an aggregate goes by the time of its windows, so it takes no --time.")
     if given and not plan.grain.is_aggregate:
         find_field(plan.frame.schema, given, "the result")
     return known.get((name or "").lower())

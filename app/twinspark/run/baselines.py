@@ -1,14 +1,15 @@
 """A pipeline's baselines, as a batch leaves them and as another run goes on from them."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
 import pyspark
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from twinspark.config.notices import warn
 from twinspark.errors import TwinsparkError
 from twinspark.model.baseline import Baseline, Follower, Logic, Mark
 from twinspark.model.baseline_store import BaselineStore
@@ -16,11 +17,10 @@ from twinspark.model.pipeline import Pipeline, is_change_log
 from twinspark.model.source import LiveReader
 from twinspark.run.fingerprint import fingerprint, imports_fingerprint
 from twinspark.run.sinks import Sinks
+from twinspark.spark.hidden_columns import VERSION
 from twinspark.steps import Step
 from twinspark.steps.handover import Handover
 from twinspark.steps.partials import Partials
-
-log = logging.getLogger(__name__)
 
 
 def aggregate_step(pipeline: Pipeline) -> Step | None:
@@ -90,14 +90,17 @@ class Baselines:
         except TwinsparkError as error:
             if needs_baseline(self.pipeline):
                 raise
-            log.warning("cannot %s the baseline, so a stream will not go on from a batch: %s", verb, error)
+            warn("no-baseline", f"cannot {verb} the baseline, so a stream will not go on from a batch: {error}")
 
     def partials(self, spark: SparkSession, baseline: Baseline, as_stream: bool) -> Partials:
         types = StructType.fromJson(baseline.result_types)
+        keys = [self.store.read(spark, part) for part in baseline.keys]
+        if baseline.version == 1:  # a later copy of these records passes for an equal one
+            keys = [each.withColumn(VERSION, F.lit(None).cast("long")) for each in keys]
         return Partials(
             self.store.read(spark, baseline.totals, as_stream),
             {field.name: field.dataType for field in types},
-            [self.store.read(spark, part) for part in baseline.keys],
+            keys,
             baseline.keys_from,
             baseline.closed_until,
         )

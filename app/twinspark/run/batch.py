@@ -1,37 +1,38 @@
 """Runs a pipeline over history."""
 
-import logging
-from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pyspark.sql import DataFrame, SparkSession
 
+from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.errors import PartialDataError, PipelineError, TwinsparkError, UsageError
+from twinspark.errors import PartialDataError, TwinsparkError
 from twinspark.model.baseline_store import BatchNote
-from twinspark.model.counts import Counts, Outcome
+from twinspark.model.counts import Counts
 from twinspark.model.coverage import MICROSECOND, micros
 from twinspark.model.pipeline import Pipeline
+from twinspark.model.reject_limit import RejectLimit
 from twinspark.model.sink import RANK
-from twinspark.model.source import LiveReader, Reader, TimesWanted
+from twinspark.model.source import LiveReader, TimesWanted
 from twinspark.model.standing import Horizon, vouched_for
-from twinspark.model.tally import within_range
-from twinspark.model.text import plural
-from twinspark.model.units import RejectLimit, parse_duration
+from twinspark.model.units import parse_duration
 from twinspark.plan.compiler import prepare_keys
 from twinspark.plan.source_totals import totals_from_source
 from twinspark.run.backfill import TimeRange, rows_in, time_column, widened
-from twinspark.run.baselines import Baselines, may_be_continued, needs_baseline
+from twinspark.run.baselines import Baselines, needs_baseline
+from twinspark.run.batch_rejects import account_for_rejects
 from twinspark.run.leaving import leaving_baseline
+from twinspark.run.read_back import ADOPT, problems_in
 from twinspark.run.recompute import Recomputed, Recomputer
 from twinspark.run.refusals import check_beginning, check_compaction
-from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
+from twinspark.run.reject_policy import reject_limit
 from twinspark.run.result import Result, sort_by
 from twinspark.run.sinks import Sinks
-from twinspark.run.stale import Stale, find_stale, scope_of
+from twinspark.run.sources import open_sources
+from twinspark.run.stale import Search, Stale, scope_of
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.hidden_columns import WINDOW
 from twinspark.spark.progress import working_on
@@ -39,8 +40,8 @@ from twinspark.spark.rows import collect
 from twinspark.spark.session import check_session, get_spark
 from twinspark.steps.snapshots import Snapshots
 
-log = logging.getLogger(__name__)
 _MAX_ROWS_SORTED = 100_000
+_NOT_EMPTIED = "The table has rows that this batch could not write again, so it was not emptied. Write to a new table."
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,11 @@ def run_batch(
 ) -> Result:
     """Runs the pipeline over its history, or its live topic, and writes only if every sink can take the result.
 
-    `since` and `until` choose the windows or rows to write, by event time. `prune` also removes the rows that the
-    pipeline wrote and no longer produces, and with `adopt` also those of which the writer is not known.
+    `since` and `until` choose the windows or rows to write, by event time. The rows that the pipeline wrote and no
+    longer produces are removed. That takes `prune` if they are most of a sink, or if the source is empty. `adopt` says
+    that all of a sink's rows are this pipeline's, whoever wrote them. Raises `IncompleteError` if it has written, and
+    some rows are known not to be right.
     """
-    if adopt and not prune:
-        raise UsageError("--adopt goes with --prune.")
     limit = reject_limit(pipeline.max_rejects if max_rejects is None else max_rejects, bool(pipeline.sinks))
     options = BatchOptions(
         limit,
@@ -92,38 +93,21 @@ def run_batch(
         evolve_schema,
         TimeRange.parse(since, until, pipeline.steps),
         time,
-        prune,
+        prune or adopt,
         adopt,
         same_logic,
     )
-    return Batch(pipeline, settings or Settings(), options).run(spark)
-
-
-def open_sources(pipeline: Pipeline, settings: Settings, from_live: bool) -> tuple[Reader, LiveReader | None]:
-    """What the batch reads, and the live source if the batch may be continued there."""
-    source = pipeline.live if from_live else pipeline.batch_source
-    if source is None:
-        raise PipelineError(f'pipeline "{pipeline.name}" has no live topic.')
-    if pipeline.live is None or not may_be_continued(pipeline) or (from_live and pipeline.is_split):
-        return source.open_reader(settings), None
-    if source == pipeline.live:
-        return (live := pipeline.live.open_live_reader(settings)), live
-    reader = source.open_reader(settings)
-    if not pipeline.is_split:  # the same records through other steps, so the results may differ too
-        return reader, None
-    try:
-        return reader, pipeline.live.open_live_reader(settings)
-    except TwinsparkError as obstacle:
-        if needs_baseline(pipeline):
-            raise
-        log.warning("the batch reads only history, and leaves no baseline: %s", str(obstacle).splitlines()[0])
-        return reader, None
+    warnings: list[Notice] = []
+    with collecting_warnings(warnings):
+        result = Batch(pipeline, settings or Settings(), options).run(spark)
+    result.warnings = warnings
+    return result.unless_incomplete()
 
 
 class Batch:
     def __init__(self, pipeline: Pipeline, settings: Settings, options: BatchOptions) -> None:
+        pipeline, self._reader, self._live = open_sources(pipeline, settings, options.from_live)
         self._pipeline, self._settings, self._options = pipeline, settings, options
-        self._reader, self._live = open_sources(pipeline, settings, options.from_live)
         self._sinks = Sinks(pipeline.sinks, settings, self._reader.cut_at).connect()
         for reader in filter(None, {self._reader, self._live}):
             prepare_keys(reader, pipeline.steps, self._sinks.writers)
@@ -154,9 +138,10 @@ class Batch:
             if totals is not None:
                 cached.callback(totals.persist().unpersist)
             frame = self._materialize(whole, frame, result)
-            self._account_for_rejects(whole, result)
+            keeps_rejects = bool(sinks) and not options.dry_run
+            account_for_rejects(whole, result, options.limit, self._settings if keeps_rejects else None, bool(only))
             if only and not result.row_count:
-                log.warning("there is no row %s.", only)
+                warn("empty-range", f"there is no row {only}.")
             whole.is_compacted = not pipeline.has_changes and check_compaction(
                 last.reader, last.coverage, last.counts, plan, sinks.writers, options.allow_partial
             )
@@ -170,13 +155,22 @@ class Batch:
             sinks.validate(ranked, plan.unique_by)
             with leaving_baseline(baselines if totals is not None else None, whole, recomputer, only):
                 sinks.write_batch(ranked, options.adopt)
-            reports = zip(stale, sinks.report(ranked, result.row_count), strict=True)
-            result.writes = [each.prune(report) if options.prune else each.warn(report) for each, report in reports]
-            result.written = sinks.names
-            self._leave_note(result.counts, only)
+                if options.adopt:  # which may empty a table, so a stream must write its rows again only after that
+                    self._settle(stale, ranked, result)
+            if not options.adopt:
+                self._settle(stale, ranked, result)
+            self._leave_note(result, only)
             return result
 
-    def _leave_note(self, counts: Counts, only: TimeRange | None) -> None:
+    def _settle(self, stale: list[Stale], ranked: DataFrame, result: Result) -> None:
+        """Reads the rows back, removes the stale ones, and notes what is still not right."""
+        advice = _NOT_EMPTIED if self._options.adopt else ADOPT
+        for each, report in zip(stale, self._sinks.report(ranked, result.row_count), strict=True):
+            result.writes.append(each.remove(report))
+            result.problems += [*problems_in(result.writes[-1], advice).values(), *each.account_for_the_rest()]
+        result.written = self._sinks.names
+
+    def _leave_note(self, result: Result, only: TimeRange | None) -> None:
         """For `status`. The batch has done its work, so it needs no right to this."""
         if not (self._sinks and self._pipeline.live):
             return
@@ -184,7 +178,11 @@ class Batch:
             is_open = self._reader.source == self._pipeline.live and isinstance(self._reader, LiveReader)
             live = self._live or (self._reader if is_open else self._pipeline.live.open_live_reader(self._settings))
             if isinstance(live, LiveReader) and (store := live.baseline_store(self._pipeline.name)):
-                store.note_batch(BatchNote(micros(self._reader.cut_at), counts.as_dict(), str(only) if only else None))
+                # A backfill does not look at all that an earlier batch found wrong.
+                earlier = store.last_batch() if only else None
+                problems = list(dict.fromkeys([*(earlier.problems if earlier else ()), *result.problems]))
+                cut_at, counts = micros(self._reader.cut_at), result.counts.as_dict()
+                store.note_batch(BatchNote(cut_at, counts, str(only) if only else None, problems))
 
     def _find_stale(
         self, whole: Recomputed, ranked: DataFrame, row_count: int, only: TimeRange | None, time: str | None
@@ -193,9 +191,9 @@ class Batch:
         if not self._sinks:
             return []
         scope = scope_of(whole, only, time, is_live_alone=options.from_live and self._pipeline.is_split)
-        return [
-            find_stale(each, ranked, row_count, scope, options.prune, options.adopt) for each in self._sinks.writers
-        ]
+        search = Search(ranked, row_count, scope, bool(only), whole.has_empty_source, options.prune, options.adopt)
+        with working_on("Looking for stale rows"):
+            return [Stale.find(each, search) for each in self._sinks.writers]
 
     def _narrow(self, recomputer: Recomputer, only: TimeRange) -> TimeRange:
         """Widens the range to whole windows. History may skip what lies outside, where no row inside depends on it."""
@@ -246,36 +244,15 @@ class Batch:
         )
         frame = on_server[0] if on_server else frame
         result.frame = collected = frame.drop(WINDOW)
-        if sinks or not plan.grain.is_aggregate:
+        # Most results are small, and then one job both runs the plan and brings them here.
+        is_one_job = plan.grain.is_aggregate and not sinks
+        if is_one_job:
+            rows = collect(collected := result.frame.limit(_MAX_ROWS_SORTED + 1))
+            result.row_count = len(rows)
+        if not is_one_job or result.row_count > _MAX_ROWS_SORTED:
             result.hold(frame)
             result.row_count, collected = sinks.count_rows(frame)
         if plan.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
-            result.collected = sort_by(collect(result.frame), plan.columns, plan.default_key)
-            result.row_count = len(result.collected)
-        result.counts = on_server[1] if on_server else whole.count(collected)
+            result.collected = sort_by(rows if is_one_job else collect(result.frame), plan.columns, plan.default_key)
+        result.counts = on_server[1] if on_server else whole.count(collected, sinks.writers)
         return frame
-
-    def _account_for_rejects(self, whole: Recomputed, result: Result) -> None:
-        pipeline, keeps = self._pipeline, self._sinks and not self._options.dry_run
-        for each in (each for each in whole.inputs if each.counts.rejected):
-            writer = (
-                RejectsWriter.open(pipeline.named_rejects, each.reader, pipeline.live, self._settings)
-                if keeps
-                else None
-            )
-            keep_rejects(each.rejects(), each.counts.rejected, str(each.reader.source), writer, result)
-        # A limit that was set for history is not spent on a topic that is joined to it unasked.
-        inputs = whole.inputs if needs_baseline(pipeline) else whole.inputs[:1]
-        judged = sum((each.counts for each in inputs), Counts())
-        if self._options.only:  # a ruined day must not hide among the good ones, nor a good one fail for them
-            read, rejected = map(sum, zip(*(within_range(each.counts, each.readings) for each in inputs), strict=True))
-            judged = Counts(read, Counter({Outcome("the range", "rejected"): rejected}))
-        # After a baseline, a few records are no sample of the source.
-        if judged.rejected and not (whole.continued and self._options.limit is None):
-            refuse_too_many_rejects(judged, result, self._options.limit)
-        if result.counts.late:
-            log.warning(
-                "%s came late and stays left out: the topic has lost its beginning, so whether it is a duplicate "
-                "cannot be told. Only a history that holds it can put it in.",
-                plural(result.counts.late, "record"),
-            )

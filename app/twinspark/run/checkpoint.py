@@ -1,7 +1,8 @@
 """A stream's checkpoint: Spark's own files, and a manifest of what they are good for.
 
 Format 1 is `twinspark.json`, and Spark's files under `spark/`. Format 2 adds the manifest's fields from `baseline` on,
-whose defaults are what format 1 means. `imports.json` is a format of its own, and may be missing.
+whose defaults are what format 1 means. In format 3, the state of `deduplicate` also has a hash of each record.
+`imports.json` and `health.json` are formats of their own, and may be missing.
 
 A checkpoint may be on any Hadoop file system, which only the JVM can reach. Using it directly is no loss, as streams
 never run through Spark Connect.
@@ -27,9 +28,10 @@ from twinspark.errors import CheckpointError
 from twinspark.model.baseline import Baseline
 from twinspark.model.coverage import FOREVER, Offsets, moment_of
 from twinspark.model.source import LiveReader
+from twinspark.model.stream_health import StreamHealth
 from twinspark.spark.errors import summary
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 IMPORTS_VERSION = 1
 
 
@@ -50,6 +52,10 @@ class Manifest:
     @property
     def continued(self) -> Baseline | None:
         return Baseline.from_json(self.baseline) if self.baseline else None
+
+    @property
+    def compares_copies(self) -> bool:
+        return self.version >= 3
 
     @property
     def has_partial_windows(self) -> bool:
@@ -162,6 +168,15 @@ class Checkpoint:
     def note_imported_code(self, fingerprint: str) -> None:
         self._write("imports.json", {"version": IMPORTS_VERSION, "fingerprint": fingerprint})
 
+    def health(self) -> StreamHealth:
+        with suppress(ValueError):  # a kill has cut it short
+            if self._files.exists(self._path("health.json")):
+                return StreamHealth.from_json(json.loads(self._read("health.json")))
+        return StreamHealth()
+
+    def note_health(self, health: StreamHealth) -> None:
+        self._write("health.json", health.as_json())
+
     def manifest(self) -> Manifest | None:
         if not self._files.exists(self._path("twinspark.json")):
             return None
@@ -182,7 +197,8 @@ class Checkpoint:
         if self._files.exists(self._path("spark")) and not is_ours:
             raise CheckpointError(f"{self} has a folder `spark` that is no checkpoint.\nName another --checkpoint.")
         self._write("twinspark.partial", asdict(manifest))
-        self._files.delete(self._path("twinspark.json"), False)
+        for name in ("twinspark.json", "health.json"):
+            self._files.delete(self._path(name), False)
         for file in self._files.listStatus(self._path("")):
             if re.fullmatch(r"spark(-[0-9a-f]{12})?", str(file.getPath().getName())):
                 self._files.delete(file.getPath(), True)
@@ -204,5 +220,11 @@ class Checkpoint:
 
     def time_of(self, micro_batch: int, manifest: Manifest) -> datetime:
         """What `current_timestamp()` is in that micro-batch."""
-        metadata = json.loads(self._read(f"{manifest.folder}/offsets/{micro_batch}").splitlines()[1])
-        return moment_of(metadata["batchTimestampMs"] * 1000)
+        return moment_of(self._metadata(micro_batch, manifest)["batchTimestampMs"] * 1000)
+
+    def watermark_of(self, micro_batch: int, manifest: Manifest) -> int:
+        """In microseconds. Spark finds a record late by the watermark of the micro-batch before its own."""
+        return int(self._metadata(micro_batch - 1, manifest)["batchWatermarkMs"]) * 1000 if micro_batch else -FOREVER
+
+    def _metadata(self, micro_batch: int, manifest: Manifest) -> Any:
+        return json.loads(self._read(f"{manifest.folder}/offsets/{micro_batch}").splitlines()[1])

@@ -8,6 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from twinspark.config.notices import warn
 from twinspark.errors import PartialDataError, PipelineError
 from twinspark.model.baseline import Mark, lost_before
 from twinspark.model.counts import Outcome
@@ -144,24 +145,20 @@ def explain(joint: Joint) -> None:
         moment_of(side.start).isoformat(),
     )
     if joint.unarchived.count:
-        log.warning(
-            "%s lacks %s that %s has from before the handover. The first is %s. Such a record is not counted.\n"
+        warn(
+            "history-lacks-records",
+            f"{history} lacks {plural(joint.unarchived.count, 'record')} that {live} has from before the handover. The "
+            f"first is {joint.unarchived.first}. Such a record is not counted.\n"
             "If you removed it on purpose, there is nothing to do. Otherwise add it to history, or mend it if it was "
             "rejected there, and run a batch.",
-            history,
-            plural(joint.unarchived.count, "record"),
-            live,
-            joint.unarchived.first,
         )
     if joint.unsettled.count:
-        log.warning(
-            "%s lacks %s that %s has from after the handover. The first is %s. Such a record is counted, since history "
-            "may still be filling there.\nSo if you removed it from history, it still counts, and if you moved it to "
-            "an earlier time, it counts twice. To take it out, keep it in history with its time and an amount of 0.",
-            history,
-            plural(joint.unsettled.count, "record"),
-            live,
-            joint.unsettled.first,
+        warn(
+            "counted-from-topic",
+            f"{history} lacks {plural(joint.unsettled.count, 'record')} that {live} has from after the handover. The "
+            f"first is {joint.unsettled.first}. Such a record is counted, since history may still be filling there.\n"
+            "So if you removed it from history, it still counts, and if you moved it to an earlier time, it counts "
+            "twice. To take it out, keep it in history with its time and an amount of 0.",
         )
 
 
@@ -252,12 +249,11 @@ def join_by_offsets(
         )
     gaps, holes, begins = _lost_from_both(archive.where(~is_in_topic), set(highest), topic.lost, marks)
     if holes and not gaps:
-        log.warning(
-            "%s lacks %s that %s no longer has. That is harmless if they held rejects, tombstones or transaction "
-            "markers, or rows that it left out. Otherwise the totals lack those records.",
-            history.reader.label,
-            plural(holes, "offset"),
-            reader.label,
+        warn(
+            "archive-holes",
+            f"{history.reader.label} lacks {plural(holes, 'offset')} that {reader.label} no longer has. That is "
+            "harmless if they held rejects, tombstones or transaction markers, or rows that it left out. Otherwise the "
+            "totals lack those records.",
         )
     unarchived = {row[0]: row[2] for row in found if row[2] is not None}
     marks = [Mark(_ARCHIVED, p, unarchived.get(p, end), 0) for p, end in topic.end.items()]
@@ -306,4 +302,4 @@ def refuse_gap(joint: Joint, allow_partial: bool) -> None:
             f"{joint.gap}\nNothing was written. Fill the archive or, to go on without: --allow-partial"
         )
     if joint.gap:
-        log.warning(joint.gap)
+        warn("partial-source", joint.gap)

@@ -9,7 +9,7 @@ from twinspark.config.settings import Settings
 from twinspark.errors import PipelineError
 from twinspark.model.baseline import Baseline
 from twinspark.model.coverage import moment_of
-from twinspark.model.health import is_running, problems
+from twinspark.model.health import MAX_LAG, is_running, problems
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.units import parse_duration
 from twinspark.run.baselines import Baselines
@@ -35,10 +35,11 @@ class Status:
         return not self.problems
 
 
-def status(pipeline: Pipeline, *, settings: Settings | None = None, max_lag: str = "5 minutes") -> Status:
+def status(pipeline: Pipeline, *, settings: Settings | None = None, max_lag: str = MAX_LAG) -> Status:
     """Whether the pipeline's stream is alive, and how far behind. A record that waits past `max_lag` is a problem."""
     settings, limit = settings or Settings(), parse_duration(max_lag)
     live = live_source(pipeline).open_live_reader(settings)
+    pipeline = pipeline.as_opened(pipeline.live, live)
     position = live.announced(pipeline.name)
     baselines = Baselines.open(pipeline, live, Sinks(pipeline.sinks, settings))
     newest = max(baselines.stored() if baselines else (), key=lambda each: each.cut_at, default=None)
@@ -59,7 +60,7 @@ def status(pipeline: Pipeline, *, settings: Settings | None = None, max_lag: str
         last_batch={"cut_at": moment_of(note.cut_at), "counts": note.counts, "range": note.range} if note else None,
         baseline=_described(newest, is_same) if newest else None,
         retention_seconds_left=None if left is None else round(left.total_seconds()),
-        problems=problems(position, backlog, limit, now),
+        problems=problems(position, backlog, limit, now, note),
     )
 
 

@@ -12,8 +12,13 @@ from twinspark.model.baseline_store import Position
 from twinspark.model.coverage import micros
 from twinspark.model.health import HEARTBEAT_SECONDS
 from twinspark.model.source import LiveReader
+from twinspark.model.text import first_line, for_terminal
 
-_FAILURE_CHARACTERS = 250  # Kafka keeps 4,096 bytes beside an offset
+_CHARACTERS, _PROBLEMS = 400, 3  # Kafka keeps 4,096 characters beside an offset, and JSON may double them
+
+
+def _shortened(message: str) -> str:
+    return for_terminal(first_line(mask(message)))[:_CHARACTERS]
 
 
 class Heartbeat:
@@ -28,14 +33,14 @@ class Heartbeat:
             self._thread.start()
 
     def update(self, position: Position) -> None:
+        position = replace(position, problems=[_shortened(each) for each in position.problems[:_PROBLEMS]])
         if position != self.position and not self._has_ended:
             self.position = position
             self._woken.set()
 
     def end(self, failure: BaseException | None) -> None:
         if not self._has_ended:
-            why = mask(str(failure or "")).partition("\n")[0][:_FAILURE_CHARACTERS]
-            self.position, self._has_ended = replace(self.position, failure=why), True
+            self.position, self._has_ended = replace(self.position, failure=_shortened(str(failure or ""))), True
             self._woken.set()
         if self._thread.is_alive():
             self._thread.join()

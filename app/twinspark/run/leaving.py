@@ -1,6 +1,5 @@
 """The baseline that a batch leaves."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,16 +8,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
+from twinspark.config.notices import warn
 from twinspark.model.baseline import Baseline, Part, useful_marks, worth_keeping
 from twinspark.model.coverage import FOREVER, MICROSECOND, micros
 from twinspark.run.backfill import TimeRange
 from twinspark.run.baselines import Baselines
 from twinspark.run.recompute import Recomputed, Recomputer
 from twinspark.spark.errors import translated_errors
-from twinspark.spark.hidden_columns import TIME, WINDOW
+from twinspark.spark.hidden_columns import TIME, VERSION, WINDOW
 from twinspark.steps.partials import Partials, united
-
-log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -70,9 +68,10 @@ def _prepare(
         boundary, lacks_records = max(boundary, earlier.boundary), earlier.is_partial
     elif only and joint:  # no stream is going on from history, and the rest of it is not this batch's to serve
         if baselines.stored():
-            log.warning(
+            warn(
+                "no-baseline",
                 "the last baseline is of other steps or sinks, or retention has passed its cut. So this backfill "
-                "leaves none, and a stream may undo an open window. Run a whole batch."
+                "leaves none, and a stream may undo an open window. Run a whole batch.",
             )
         return None
     elif only:  # the windows outside the range are not written, so none of them can be left out
@@ -83,7 +82,8 @@ def _prepare(
     totals = (
         partials.totals.where(_bound("end") > closed_until) if WINDOW in partials.totals.columns else partials.totals
     )
-    keys = (each.where(F.unix_micros(F.col(TIME)) >= keys_from).distinct() for each in partials.keys)
+    keys = (each.where(F.unix_micros(F.col(TIME)) >= keys_from) for each in partials.keys)
+    keys = (each.dropDuplicates([name for name in each.columns if name != VERSION]) for each in keys)
     follower = baselines.follower
     return Baseline(
         cut_at=micros(coverage.cut_at),

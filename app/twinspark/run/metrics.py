@@ -33,6 +33,7 @@ class _StreamCollector(Collector):
                 rows.add_metric([self.pipeline, report.sink, outcome], getattr(report, outcome))
         yield from (records, rows)
 
+        yield from self._gauge("healthy", "0 if `twinspark status` has a problem to tell", int(readings.is_healthy))
         position, backlog = readings.position, readings.backlog
         for name, at in {"last_micro_batch": position.as_of, "baseline": readings.baseline_at}.items():
             yield from self._gauge(f"{name}_timestamp_seconds", "When it cut its input", at / 10**6 if at else None)

@@ -1,8 +1,6 @@
 """Starts a streaming query, and follows it."""
 
 import json
-import logging
-import tempfile
 import threading
 import time
 import weakref
@@ -15,18 +13,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.streaming.query import StreamingQuery
 
+from twinspark.config.notices import warn
 from twinspark.errors import PipelineError, TwinsparkError
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import Offsets
 from twinspark.model.source import LiveReader
 from twinspark.model.tally import Readings
 from twinspark.plan.compiler import Plan
-from twinspark.run.progress import Progress, count_micro_batch
+from twinspark.run.progress import Progress, count_micro_batch, has_late_groups
 from twinspark.spark.conf import temporarily
 from twinspark.spark.errors import summary, translated_errors
 from twinspark.spark.metrics import readings_of
+from twinspark.spark.tracing import check_streamable
 
-log = logging.getLogger(__name__)
 _OUTPUT = "twinspark_output"
 _PARTITIONS = "spark.sql.shuffle.partitions"
 _MIN_STATE_PARTITIONS = 8
@@ -43,10 +42,6 @@ class MicroBatch:
         query: Any = self._query._jsq
         return readings_of(query.streamingQuery().lastExecution())
 
-    @staticmethod
-    def row_count(readings: Readings) -> int:
-        return int(readings.get(_OUTPUT, {}).get("rows", 0))
-
 
 class MicroBatches:
     """Runs `handle` on each micro-batch of `frame`, which is `plan`'s frame or is made from it."""
@@ -58,7 +53,9 @@ class MicroBatches:
         handle: Callable[[MicroBatch], None],
         checkpoint: str,
         once: bool,
+        with_late_records: Callable[[int, Counts], Counts] = lambda _, counts: counts,
     ) -> None:
+        self._with_late_records = with_late_records
         self.counts = Counts()
         self.last_report: dict[str, Any] | None = None
         self.batches_with_records = 0
@@ -74,6 +71,8 @@ class MicroBatches:
         writer = counted.writeStream.outputMode("update").option("checkpointLocation", checkpoint)
         writer = writer.foreachBatch(lambda batch, number: weakly._handle_batch(batch, number))
         try:
+            if plan.counters.deduplicates:
+                check_streamable(frame)
             with temporarily(frame.sparkSession, _settings_to_start_with(frame.sparkSession, plan)):
                 self.query: StreamingQuery = (writer.trigger(availableNow=True) if once else writer).start()
         except AnalysisException as error:
@@ -119,7 +118,8 @@ class MicroBatches:
                 self.last_report = report
                 self.rows_out += report.get("observedMetrics", {}).get(_OUTPUT, {}).get("rows", 0)
                 self.batches_with_records += bool(report["numInputRows"])
-                self.counts += count_micro_batch(report, self._plan.counters, self._plan.grain.step)
+                counts = count_micro_batch(report, self._plan.counters, self._plan.grain.step)
+                self.counts += self._with_late_records(report["batchId"], counts) if has_late_groups(report) else counts
 
     def _latest_report(self) -> dict[str, Any] | None:
         progress = self.query._jsq.lastProgress()
@@ -148,9 +148,10 @@ class MicroBatches:
                 break
             time.sleep(0.05)
         if self.query.isActive and time.monotonic() >= deadline:
-            log.warning(
+            warn(
+                "stopped-inside-micro-batch",
                 "the stream was stopped inside a micro-batch, so one sink may be ahead of another. "
-                "Start it again, and it repeats that micro-batch. Nothing is lost or counted twice."
+                "Start it again, and it repeats that micro-batch. Nothing is lost or counted twice.",
             )
         self.query.stop()
 
@@ -164,17 +165,16 @@ def _settings_to_start_with(spark: SparkSession, plan: Plan) -> dict[str, str]:
     if plan.grain.kind == "filled":
         # Spark would gather the rows of up to 128 windows on the heap at once. Sorting holds one, and can spill.
         settings["spark.sql.execution.useObjectHashAggregateExec"] = "false"
+    if plan.counters.deduplicates:  # `check_streamable` stands in for it
+        settings["spark.sql.streaming.unsupportedOperationCheck"] = "false"
     return settings
 
 
 def _first_unstreamable(plan: Plan) -> str:
-    """Spark says what it cannot do only as a query starts, and not where. So each step's result is tried in turn."""
+    """Spark says what it cannot do, but not where. So each step's result is tried in turn."""
     for step, frame in plan.after_each_step:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            try:
-                frame.writeStream.outputMode("update").format("noop").option(
-                    "checkpointLocation", folder
-                ).start().stop()
-            except AnalysisException:
-                return step
+        try:
+            check_streamable(frame)
+        except AnalysisException:
+            return step
     return "the pipeline"

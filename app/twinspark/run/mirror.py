@@ -17,7 +17,7 @@ from twinspark.spark.versions.functions import try_cast
 
 
 def refuse_what_changes_would_spoil(plan: Plan, reader: Reader, writers: Sequence[Writer]) -> None:
-    if plan.grain.kind != "records" or plan.counters.deduplications or plan.not_understood:
+    if plan.grain.kind != "records" or plan.counters.deduplicates or plan.not_understood:
         raise PipelineError(
             f"{reader.label} is a change log, and a stream cannot take an updated or deleted row back out of "
             f"{plan.grain.step or 'a step that looks at several rows'}.\n"

@@ -28,14 +28,23 @@ class StreamReadings:
     position: Position
     backlog: Backlog | None
     baseline_at: int | None
+    is_healthy: bool
+
+
+def has_late_groups(report: dict[str, Any]) -> bool:
+    operators = report.get("stateOperators") or []
+    return any(each["numRowsDroppedByWatermark"] for each in operators if each["operatorName"] != "dedupe")
 
 
 def count_micro_batch(report: dict[str, Any], counters: Counters, last_step: str) -> Counts:
-    """Late rows never reach a counter, so they are taken from the operators that dropped them."""
+    """Late rows never reach a counter, so they are taken from the operators that dropped them.
+
+    An aggregate drops them only after it has merged those of one group, so `Replay` counts those again.
+    """
     counts = tally(counters.places, report.get("observedMetrics") or {})
     dropped = counts.by_step.copy()
     # Spark lists operators from the top of the plan down.
-    unmatched = list(counters.deduplications)
+    unmatched = list(counters.stateful_steps)
     late: Counter[Outcome] = Counter()
     for operator in report.get("stateOperators") or []:
         rows = operator["numRowsDroppedByWatermark"]

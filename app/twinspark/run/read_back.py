@@ -1,7 +1,6 @@
 """Finds out whether a sink shows the rows that were written to it. A table ignores an outranked write in silence."""
 
 import itertools
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
+from twinspark.config.notices import warn
 from twinspark.errors import ServerError
 from twinspark.model.rank import lowest_rank
 from twinspark.model.sink import RANK, StoredRow, Writer
@@ -18,8 +18,13 @@ from twinspark.model.standing import Standing
 from twinspark.model.writes import WriteReport
 from twinspark.spark.rows import iterate
 
-log = logging.getLogger(__name__)
 SAMPLED_ROWS = 1000
+ADOPT = "If the table is this pipeline's alone, run a batch with --adopt. Otherwise write to another table."
+
+
+def problems_in(report: WriteReport, advice: str) -> dict[str, str]:
+    """By their reasons. A row that another run has rightly replaced is none."""
+    return {each.reason: f"not applied to {report.sink}: {each}.\n{advice}" for each in report.failures}
 
 
 def report_on_batch(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport:
@@ -74,8 +79,8 @@ def _compare(writer: Writer, ranked: DataFrame, row_count: int) -> WriteReport |
         for written in as_stored(writer, ranked, row_count):
             if (stored := writer.stored_rows(among=written)) is None:
                 return None
-            report += WriteReport.of(writer.name, writer.output.key, written, stored, datetime.now(UTC))
+            report += WriteReport.of(writer.name, writer.output, written, stored, datetime.now(UTC))
     except ServerError as outage:  # the write itself went well
-        log.warning("the rows of %s could not be read back: %s", writer.name, outage)
+        warn("not-read-back", f"the rows of {writer.name} could not be read back: {outage}")
         return None
     return report

@@ -1,26 +1,29 @@
 """A pipeline's result over all that it can read. A batch writes it, and an audit compares the sinks with it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from twinspark.backports import add_note
-from twinspark.errors import NotFoundError, PartialDataError, PipelineError, TwinsparkError
+from twinspark.config.notices import warn
+from twinspark.errors import PartialDataError, PipelineError, TwinsparkError
 from twinspark.model.baseline import Baseline, Mark, lost_before
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import FOREVER, MICROSECOND, Coverage, Offsets, moment_of
 from twinspark.model.pipeline import Pipeline
+from twinspark.model.sink import Writer
 from twinspark.model.source import Reader, ReadRequest, TimesWanted
 from twinspark.model.standing import Horizon, Standing, horizon, whole_from
-from twinspark.model.tally import Readings, surprises, tally
+from twinspark.model.tally import Readings
+from twinspark.model.text import first_line
 from twinspark.plan.compiler import PLACE, Plan, compile_plan, constraints_for
 from twinspark.plan.presums import presum_for
 from twinspark.run.baselines import Baselines, after_the_cut, aggregate_step, needs_baseline
 from twinspark.run.handover import Joint, Side, explain, join_by_offsets, join_by_time, refuse_gap
 from twinspark.run.ranking import batch_ranks, measured, seen_times
-from twinspark.run.refusals import refuse_split_total, remarks_on, report_surprise
+from twinspark.run.refusals import judge_readings, refuse_split_total
 from twinspark.run.sinks import Sinks
 from twinspark.spark.hidden_columns import WEIGHT
 from twinspark.steps import Step
@@ -41,6 +44,7 @@ class Input:
     coverage: Coverage
     plan: Plan
     rejects: Callable[[], DataFrame]
+    weighing: Callable[[], Plan]  # makes a plan that adds up the amounts of its records and rejects
     readings: Readings = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
 
@@ -68,7 +72,13 @@ class Recomputed:
         """Whether it has read all that the pipeline's stream reads."""
         return self.joint is not None or not self.pipeline.is_split
 
-    def count(self, collected: DataFrame) -> Counts:
+    @property
+    def has_empty_source(self) -> bool:
+        """Once it is counted. A log that has lost its records, or a selection of none, is no surprise."""
+        is_part = self.continued or any(each.coverage.lost or each.coverage.is_selection for each in self.inputs)
+        return not (is_part or any(each.counts.read for each in self.inputs))
+
+    def count(self, collected: DataFrame, writers: Sequence[Writer]) -> Counts:
         """`collected` is the frame whose `collect()` has just evaluated the plan."""
         for each in self.inputs:
             names = {place.name for place in each.plan.counters.places}
@@ -76,11 +86,7 @@ class Recomputed:
             each.readings = {
                 name: readings[name] for name in sorted(names & readings.keys(), key=lambda name: (len(name), name))
             }
-            each.counts = tally(each.plan.counters.places, each.readings)
-            for surprise in surprises(each.plan.counters.places, each.readings):
-                report_surprise(surprise)
-            for remark in remarks_on(each.reader, each.plan.counters.places, each.readings).values():
-                log.warning(remark)
+            each.counts = judge_readings(each.reader, each.plan, each.readings, writers)
         return sum((each.counts for each in self.inputs), Counts())
 
     def horizon(self) -> Horizon:
@@ -181,30 +187,29 @@ class Recomputer:
     def _input(self, reader: Reader, coverage: Coverage, constraints: Constraints) -> Input:
         presum = presum_for([*reader.steps, *self._pipeline.steps])
         request = ReadRequest(end=coverage.end, presum=presum, times=self._times)
-        try:
-            part = self._compiled(Side(reader, reader.read(self._spark, request)), coverage, constraints)
-        except NotFoundError as absent:
-            for remark in reader.remarks(Counts()):  # the field may be inside an envelope
-                add_note(absent, remark)
-            raise
-        if WEIGHT in part.records.columns:  # merged rows have lost their origin
-            single = replace(request, presum=None)
-            part.rejects = lambda: self._compiled(
-                Side(reader, reader.read(self._spark, single)), coverage, constraints
-            ).rejects()
+        part = self._compiled(Side(reader, reader.read(self._spark, request)), coverage, constraints)
+        if WEIGHT in part.records.columns:  # merged rows have lost their origin, and each one's own amount
+
+            def one_by_one() -> Input:
+                records = reader.read(self._spark, replace(request, presum=None))
+                return self._compiled(Side(reader, records), coverage, constraints)
+
+            part.rejects, part.weighing = lambda: one_by_one().rejects(), lambda: one_by_one().weighing()
         return part
 
     def _compiled(self, side: Side, coverage: Coverage, constraints: Constraints, is_last: bool = True) -> Input:
-        plan = compile_plan(
-            side.reader,
-            side.records,
-            self._pipeline.steps,
-            constraints,
-            handover=side.handover,
-            outcomes=side.outcomes,
-            until="end" if is_last else "aggregate",
-        )
-        return Input(side.reader, side.records, coverage, plan, lambda: plan.counters.rejects)
+        def compiled(constraints: Constraints, until: Literal["aggregate", "end"]) -> Plan:
+            steps, handover = self._pipeline.steps, side.handover
+            return compile_plan(
+                side.reader, side.records, steps, constraints, handover=handover, outcomes=side.outcomes, until=until
+            )
+
+        def weighing() -> Plan:
+            earlier = constraints.continues and replace(constraints.continues, totals=None)
+            return compiled(replace(constraints, weighs_rejects=True, continues=earlier), "aggregate")
+
+        plan = compiled(constraints, "end" if is_last else "aggregate")
+        return Input(side.reader, side.records, coverage, plan, lambda: plan.counters.rejects, weighing)
 
     def from_history(self, history: Reader, allow_partial: bool) -> Recomputed:
         """Joins history to the live source where an aggregate allows it. Otherwise their rows meet in the sinks."""
@@ -215,10 +220,10 @@ class Recomputer:
             except TwinsparkError as obstacle:
                 if needs_baseline(pipeline):
                     raise
-                log.warning(
+                warn(
+                    "history-not-joined",
                     "history is not joined to the live data, so a window that both have a part of may be served in "
-                    "part: %s",
-                    str(obstacle).splitlines()[0],
+                    f"part: {first_line(str(obstacle))}",
                 )
         if pipeline.handover:
             raise PipelineError("handover= needs steps.aggregate among the pipeline's steps, and a topic as live=.")
@@ -275,7 +280,7 @@ class Recomputer:
             margin = constraints.lateness // MICROSECOND if latest.handover else 0
             if not allow_partial and (joint.history_from is None or joint.history_from > latest.history_from + margin):
                 raise PartialDataError(f"{message}\nNothing was written. If that is meant: --allow-partial")
-            log.warning(message)
+            warn("history-lost-beginning", message)
         return False
 
 

@@ -1,19 +1,17 @@
-"""Where a run's result would be wrong without showing it, the run is refused, or it warns."""
+"""Where a run's result would be wrong without showing it, the run is refused."""
 
-import logging
 from collections.abc import Sequence
 
-from twinspark.errors import DataError, PartialDataError, PipelineError
+from twinspark.config.notices import warn, warn_once
+from twinspark.errors import PartialDataError, PipelineError, SchemaError
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import Coverage, Offsets
 from twinspark.model.pipeline import Pipeline, has_same_records, is_change_log, is_same_place
 from twinspark.model.sink import Writer
 from twinspark.model.source import Reader
-from twinspark.model.tally import CounterPlace, Readings, Surprise, tally, unread_fields
+from twinspark.model.tally import Readings, refuse_surprises, tally, unread_fields
 from twinspark.model.text import for_terminal, plural
-from twinspark.plan.compiler import Plan
-
-log = logging.getLogger(__name__)
+from twinspark.plan.compiler import PLACE, Plan
 
 
 def check_beginning(plan: Plan, reader: Reader, missing: Offsets, may_write_partial: bool) -> None:
@@ -39,7 +37,7 @@ def report_missing_beginning(reader: Reader, missing: Offsets, is_refused: bool)
     message = f"{reader.label} {cause}, so the result covers only {covered}."
     if is_refused:
         raise PartialDataError(f"{message}\nNothing was written. To write a partial total anyway: --allow-partial")
-    log.warning(message)
+    warn("partial-source", message)
 
 
 def refuse_split_total(pipeline: Pipeline, plan: Plan) -> None:
@@ -82,12 +80,6 @@ def check_compaction(
 def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
     """Each micro-batch is checked by itself, so the key must also tell rows of different micro-batches apart."""
     grain = plan.grain
-    if grain.is_aggregate and plan.unique_by is None and not grain.is_declared and writers:
-        log.warning(
-            "the grouping of %s is not known, or was changed after it. If the sinks' key does not tell its groups "
-            "apart, their totals overwrite each other. `twinspark verify` shows whether they do.",
-            grain.step,
-        )
     for writer in writers:
         key = set(writer.output.key)
         lacking = set(plan.default_key) - key if plan.is_grouped else set()
@@ -96,6 +88,12 @@ def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
                 f"the key of {writer.name} lacks {', '.join(sorted(lacking))}, "
                 "so different totals would overwrite each other."
             )
+        if grain.is_aggregate and key and not all(group & key for group in grain.groups):
+            raise PipelineError(
+                f"the key of {writer.name} lacks something that {grain.step} groups by, or a later step has changed "
+                "it, so different totals could overwrite each other.\n"
+                "Keep each grouping column as it is, and in the key. Change such a column before the grouping."
+            )
         if grain.key is not None and (moving := key & grain.changing):
             raise PipelineError(
                 f"the key of {writer.name} has {', '.join(sorted(moving))}, "
@@ -103,26 +101,26 @@ def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
             )
 
 
-def remarks_on(reader: Reader, places: Sequence[CounterPlace], readings: Readings) -> dict[str, str]:
-    """Warnings about what was read, each by its subject, so that a stream can give it once."""
-    remarks = {"source": " ".join(reader.remarks(tally(places, readings)))}
+def judge_readings(reader: Reader, plan: Plan, readings: Readings, writers: Sequence[Writer]) -> Counts:
+    """What became of the records. Raises if the rows are not what the user takes them for."""
+    places = plan.counters.places
+    refuse_surprises(places, readings)
+    counts = tally(places, readings)
+    # An archive keeps every event, but a total or a table with a key of its own would keep what was deleted.
+    is_keyed = any(writer.mode == "upserts" and {*writer.output.key} - {*PLACE} for writer in writers)
+    if plan.grain.is_aggregate or is_keyed:
+        reader.refuse_unread_changes(counts)
     count, names = unread_fields(places, readings)
+    if count and writers and plan.copies_all_fields:
+        raise SchemaError(
+            f"{plural(count, 'record')} of {reader.label} had fields that its schema or sample lacks, and the sinks "
+            f"would lose them: {for_terminal(', '.join(names))[:300]}.\n"
+            "Nothing was written. Give all the columns with schema=, or choose some with steps.select."
+        )
     if count:
-        remarks[f"unread {names}"] = (
-            f"{plural(count, 'record')} of {reader.label} had fields that its schema or sample lacks, and these are "
-            f"left out: {for_terminal(', '.join(names))[:300]}. To read them, give the columns with schema=."
+        warn_once(
+            "unread-fields",
+            f"records of {reader.label} have fields that its schema or sample lacks: "
+            f"{for_terminal(', '.join(names))[:300]}. To read them, give the columns with schema=.",
         )
-    return {subject: text for subject, text in remarks.items() if text}
-
-
-def report_surprise(surprise: Surprise) -> None:
-    if surprise.breaks_declaration:
-        raise DataError(
-            f"{surprise.message}, against its declared effect. Nothing was written.\n"
-            "If it joins, look for a key that the other side repeats or lacks."
-        )
-    log.warning(
-        "%s. A total after it counts some records more than once. Look for a repeated key in what it joins or, if "
-        'this is meant, declare it with effect="multiplies" in steps.custom or steps.sql.',
-        surprise.message,
-    )
+    return counts

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import DataFrame
 
+from twinspark.config.notices import Notice
+from twinspark.errors import IncompleteError
 from twinspark.model.counts import Counts, Reject
 from twinspark.model.html import table_html
 from twinspark.model.writes import WriteReport
@@ -35,8 +37,16 @@ class Result:
     written: list[str] = field(default_factory=list)  # the sinks
     planned: list[str] = field(default_factory=list)  # what was created or, in a dry run, would be
     writes: list[WriteReport] = field(default_factory=list)  # what each sink did with the rows
+    rejected_amounts: dict[str, Decimal] = field(default_factory=dict)  # left out of each summed column, where known
+    warnings: list[Notice] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # why some served rows are known not to be right
 
     _release: Callable[[], object] = lambda: None
+
+    def unless_incomplete(self) -> "Result":
+        if self.problems:
+            raise IncompleteError(self)
+        return self
 
     def hold(self, frame: DataFrame) -> None:
         """Keeps `frame` cached until `release`, or for as long as anyone has this result's own frame."""
@@ -75,7 +85,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         more = f"<p>{SHOWN_ROWS} of {self.row_count:,} rows</p>" if self.row_count > SHOWN_ROWS else ""
-        writes = "".join(f"<p>{escape(str(report))}</p>" for report in self.writes)
+        notes = [*map(str, self.writes), *self.problems, *(each.message for each in self.warnings)]
+        writes = "".join(f"<p>{escape(note)}</p>" for note in notes)
         return table_html(self.columns, self.tuples(SHOWN_ROWS)) + more + self.counts._repr_html_() + writes
 
     def __repr__(self) -> str:

@@ -1,9 +1,8 @@
 """Whether a stream may go on from its checkpoint."""
 
-import logging
-
 import pyspark
 
+from twinspark.config.notices import warn
 from twinspark.errors import CheckpointError, PartialDataError
 from twinspark.model.coverage import Offsets
 from twinspark.model.pipeline import Pipeline
@@ -11,8 +10,6 @@ from twinspark.model.source import LiveReader
 from twinspark.run.checkpoint import Checkpoint, Manifest
 from twinspark.run.fingerprint import fingerprint, imports_fingerprint
 from twinspark.run.sinks import Sinks
-
-log = logging.getLogger(__name__)
 
 
 def describe(pipeline: Pipeline, reader: LiveReader, sinks: Sinks, start: Offsets) -> Manifest:
@@ -58,4 +55,4 @@ def check_nothing_lost(reader: LiveReader, resume: Offsets, skip_lost: bool) -> 
     if lost and not skip_lost:
         raise PartialDataError(f"{message}\nTo go on without them: --skip-lost")
     if lost:
-        log.warning(message)
+        warn("partial-source", message)

@@ -1,6 +1,5 @@
 """All of a pipeline's sinks together, so that each is checked before any is written."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +11,7 @@ from pyspark.sql.types import StringType
 from typing_extensions import Self
 
 from twinspark.backports import UTC, add_note
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.errors import NotFoundError, PipelineError, ServerError, did_you_mean
 from twinspark.model.coverage import micros
@@ -24,8 +24,6 @@ from twinspark.spark.errors import translated_errors
 from twinspark.spark.expressions import column
 from twinspark.spark.keys import EMPTY_KEY, NULL_KEY
 from twinspark.spark.progress import working_on
-
-log = logging.getLogger(__name__)
 
 
 class Sinks:
@@ -92,7 +90,7 @@ class Sinks:
                     writer.note_writers(writers)
                     writer.writers = writers
                 except ServerError as refusal:
-                    log.warning("cannot note in %s who writes it, which --prune goes by: %s", writer.name, refusal)
+                    warn("writer-not-noted", f"cannot note in {writer.name} which pipeline writes it: {refusal}")
 
     def validate(self, ranked: DataFrame, unique_by: Sequence[str] | None) -> None:
         """Evaluates every row for every sink, and writes nothing. `ranked` must be cached."""
@@ -109,11 +107,7 @@ class Sinks:
 
     def report(self, ranked: DataFrame, row_count: int) -> list[WriteReport]:
         with working_on("Reading the rows back"):
-            reports = [report_on_batch(writer, ranked, row_count) for writer in self.writers]
-        for report in reports:
-            for reason in report.reasons:
-                log.warning("not applied to %s: %s", report.sink, reason)
-        return reports
+            return [report_on_batch(writer, ranked, row_count) for writer in self.writers]
 
     @contextmanager
     def _telling_what_was_written(self, position: int) -> Iterator[None]:
@@ -136,7 +130,7 @@ class Sinks:
         for name, count in zip(keys, missing, strict=True):
             if count:
                 stored = f'which are stored under "{NULL_KEY}" or "{EMPTY_KEY}"'
-                log.warning("key %s is null or empty in %d of the rows, %s.", name, count, stored)
+                warn("placeholder-key", f"key {name} is null or empty in {count:,} of the rows, {stored}.")
         return int(rows), counted
 
 

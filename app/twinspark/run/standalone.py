@@ -1,6 +1,5 @@
 """A source, a list of steps or a sink by itself, on a SparkSession that the user already has."""
 
-import logging
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -8,6 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
+from twinspark.config.notices import collecting_warnings
 from twinspark.config.settings import Settings
 from twinspark.connectors.targets import parse_sink, parse_source
 from twinspark.errors import UsageError
@@ -17,9 +17,9 @@ from twinspark.model.rank import batch_rank
 from twinspark.model.sink import RANK, Output, Sink
 from twinspark.model.source import LiveSource, Reader, ReadRequest, Source, Transform
 from twinspark.model.standing import Standing
-from twinspark.model.tally import surprises, tally
 from twinspark.plan.compiler import compile_plan, prepare_keys
-from twinspark.run.refusals import report_surprise
+from twinspark.run.read_back import problems_in
+from twinspark.run.refusals import judge_readings
 from twinspark.run.reject_policy import first_rejects
 from twinspark.run.result import Result
 from twinspark.run.sinks import Sinks
@@ -28,8 +28,6 @@ from twinspark.spark.rows import collect
 from twinspark.spark.session import check_session, get_spark
 from twinspark.steps.flow import Constraints
 from twinspark.steps.snapshots import Snapshots
-
-log = logging.getLogger(__name__)
 
 
 def read(
@@ -40,12 +38,10 @@ def read(
     if stream and not isinstance(source, LiveSource):
         raise UsageError(f"{source} cannot be read as a stream. A topic can.")
     live = source.open_live_reader(settings) if stream and isinstance(source, LiveSource) else None
-    if stream and is_change_log(source):
+    if live and is_change_log(live.source):
         raise UsageError(f"{source} is a change log, and a DataFrame stream cannot take a row back. A Pipeline can.")
     reader = live or source.open_reader(settings)
     prepare_keys(reader, ())
-    for remark in reader.remarks(Counts()):
-        log.warning(remark)
     spark = check_session(spark) if spark else get_spark(settings)
     with translated_errors():
         records = live.read_stream(spark, ReadRequest()) if live else reader.read(spark, ReadRequest())
@@ -66,13 +62,15 @@ def write(
 
     The rows win over a stream's for good, unless they are `provisional`, as a total that is still growing is.
     Among their own kind, rows win by `cut_at`: the moment before their input was read, by default now.
+    Raises `IncompleteError` if a sink goes on serving a wrong row in place of one of them.
     """
     check_session(frame.sparkSession)
     rank = batch_rank(cut_at or datetime.now(UTC), Standing.OPEN if provisional else Standing.FINAL)
     opened = Sinks([parse_sink(sink) for sink in sinks], settings or Settings()).connect()
-    with translated_errors():
+    result = Result(frame.columns, Counts())
+    with translated_errors(), collecting_warnings(result.warnings):
         output = Output(frame.schema, tuple(key), provisional, provisional, evolve_schema)
-        result = Result(frame.columns, Counts(), planned=opened.check(output, is_grouped=bool(key)))
+        result.planned = opened.check(output, is_grouped=bool(key))
         if dry_run:
             return result
         ranked = frame.withColumn(RANK, F.lit(rank)).persist()
@@ -84,7 +82,9 @@ def write(
         finally:
             ranked.unpersist()
     result.counts, result.written = Counts(result.row_count), opened.names
-    return result
+    advice = "Write to another table, or empty that one."
+    result.problems = [problem for report in result.writes for problem in problems_in(report, advice).values()]
+    return result.unless_incomplete()
 
 
 class _GivenFrame(Reader):
@@ -111,9 +111,6 @@ def try_steps(steps: Sequence[Transform], frame: DataFrame) -> Result:
         reader = _GivenFrame(frame)
         plan = compile_plan(reader, frame, steps, Constraints(snapshots=Snapshots()))
         rows = collect(result := plan.rows)
-        readings = plan.counters.read_batch(result)
-        counts = tally(plan.counters.places, readings)
-        for surprise in surprises(plan.counters.places, readings):
-            report_surprise(surprise)
+        counts = judge_readings(reader, plan, plan.counters.read_batch(result), ())
         rejects = first_rejects(plan.counters.rejects, reader.label) if counts.rejected else []
     return Result(result.columns, counts, len(rows), result, rows, rejects)

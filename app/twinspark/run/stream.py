@@ -1,9 +1,9 @@
 """Runs a pipeline over live data."""
 
-import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from datetime import datetime
 from types import TracebackType
 from typing import Any
 
@@ -11,15 +11,19 @@ from pyspark.sql import SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
 from typing_extensions import Self
 
+from twinspark.backports import UTC
+from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.ports import LOOPBACK
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.errors import CheckpointError, PipelineError, TwinsparkError, UsageError
 from twinspark.model.counts import Counts
+from twinspark.model.coverage import micros
+from twinspark.model.health import MAX_LAG, Backlog, problems
 from twinspark.model.pipeline import Pipeline, is_change_log
 from twinspark.model.source import LiveSource
 from twinspark.model.text import plural
-from twinspark.model.units import RejectLimit
+from twinspark.model.units import parse_duration
 from twinspark.plan.compiler import constraints_for, prepare_keys
 from twinspark.run import resuming
 from twinspark.run.baselines import Baselines, needs_baseline
@@ -28,8 +32,10 @@ from twinspark.run.checkpoint import Checkpoint, Manifest
 from twinspark.run.mirror import refuse_what_changes_would_spoil
 from twinspark.run.progress import Progress, StreamReadings
 from twinspark.run.refusals import check_beginning, check_stream_keys, refuse_split_total
+from twinspark.run.reject_policy import reject_limit
 from twinspark.run.result import Result, sort_by
 from twinspark.run.sinks import Sinks
+from twinspark.run.stream_judge import StreamJudge
 from twinspark.run.stream_output import StreamOutput
 from twinspark.run.stream_plan import StreamPlan
 from twinspark.run.stream_start import first_baseline, from_baseline, from_offsets, newer_baseline
@@ -37,8 +43,6 @@ from twinspark.run.supervisor import Supervisor
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.session import check_session, get_spark
 from twinspark.steps.snapshots import Snapshots
-
-log = logging.getLogger(__name__)
 
 
 def live_source(pipeline: Pipeline) -> LiveSource:
@@ -53,6 +57,7 @@ class Stream:
     """A running stream. Use it in a `with` block, or call `stop`.
 
     With `watch`, the latest row for each key is also kept in Python, for `result`. That is the default without sinks.
+    As it ends, it raises `IncompleteError` if some of its rows are known not to be right.
     """
 
     def __init__(
@@ -78,9 +83,9 @@ class Stream:
     ) -> None:
         if prune and not rebuild:
             raise UsageError("a stream takes --prune only with --rebuild.")
-        self.pipeline, self._settings = pipeline, settings or Settings()
+        self._settings, self._warnings = settings or Settings(), list[Notice]()
         self.checkpoint = Checkpoint(pipeline.name, checkpoint)
-        limit = RejectLimit.parse(pipeline.max_rejects if max_rejects is None else max_rejects)
+        limit = reject_limit(pipeline.max_rejects if max_rejects is None else max_rejects, bool(pipeline.sinks))
         self._batch_options = BatchOptions(
             limit,
             allow_partial=allow_partial,
@@ -89,22 +94,14 @@ class Stream:
             same_logic=same_logic,
             for_stream=True,
         )
-        self._reader = reader = live_source(pipeline).open_live_reader(self._settings)
-        self._sinks = sinks = Sinks(pipeline.sinks, self._settings).connect()
         self._snapshots = Snapshots(self._settings)
         self._supervisor: Supervisor | None = None
         self._first_batch: Result | None = None
         self._late_reported, self._skip_lost = 0, skip_lost
-        if appended := [writer.name for writer in sinks.writers if writer.mode == "appends"]:
-            raise PipelineError(
-                f"{appended[0]} can only be appended to, so a stream would repeat rows there.\n"
-                "Stream to PostgreSQL, Cassandra, Kafka or Parquet files."
-            )
-        prepare_keys(reader, pipeline.steps, sinks.writers)
-        if sinks:
-            RejectsWriter.warn_if_impossible(pipeline.named_rejects, reader)
-        first_offsets, self._coverage = reader.starting_offsets(start), reader.coverage()
-        with ExitStack() as resources, translated_errors():
+        with ExitStack() as resources, translated_errors(), collecting_warnings(self._warnings):
+            self._connect(pipeline)
+            pipeline, reader, sinks = self.pipeline, self._reader, self._sinks
+            first_offsets, self._coverage = reader.starting_offsets(start), reader.coverage()
             if not dry_run:
                 resources.enter_context(self.checkpoint.locked())
             if metrics_port is not None and not dry_run:
@@ -134,26 +131,42 @@ class Stream:
             if prune and not (self._first_batch and self._first_batch.writes):
                 raise UsageError("this stream runs no batch as it starts, so it cannot prune. Run: batch --prune")
             sinks = self._sinks  # a first batch may have changed them
-            self._result = Result(planned.plan.columns, Counts(), planned=self._check_sinks(planned))
+            self._result = Result(
+                planned.plan.columns, Counts(), planned=self._check_sinks(planned), warnings=self._warnings
+            )
             if dry_run:
                 return
             rejects = (
                 RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, self._settings) if sinks else None
             )
-            self._output = StreamOutput(
-                sinks, self._result, reader, rejects, limit, not sinks if watch is None else watch, once
-            )
-            if self._first_batch:
-                self._output.add_batch(planned.plan, self._first_batch)
             sinks.create()
             if planned.manifest is not stored:
                 planned.manifest = replace(planned.manifest, identity=described.identity | sinks.identity())
                 self.checkpoint.start_afresh(planned.manifest)
             self.checkpoint.note_imported_code(imported)
+            judge = StreamJudge(self.checkpoint, reader, limit, rejects, self._result)
+            self._output = StreamOutput(sinks, reader, judge, not sinks if watch is None else watch, once)
+            if first := self._first_batch:
+                self._output.add_batch(planned.plan, first)
+                self._result.rejects, self._result.rejects_topic = first.rejects, first.rejects_topic
+                self._result.rejected_amounts = first.rejected_amounts
             self._supervisor = Supervisor(
                 pipeline.name, reader, self.checkpoint, self._baselines, self._output, self._plan, planned, once
             )
             self._resources = resources.pop_all()
+
+    def _connect(self, pipeline: Pipeline) -> None:
+        self._reader = live_source(pipeline).open_live_reader(self._settings)
+        self.pipeline = pipeline.as_opened(pipeline.live, self._reader)
+        self._sinks = sinks = Sinks(pipeline.sinks, self._settings).connect()
+        if appended := [writer.name for writer in sinks.writers if writer.mode == "appends"]:
+            raise PipelineError(
+                f"{appended[0]} can only be appended to, so a stream would repeat rows there.\n"
+                "Stream to PostgreSQL, MariaDB, Cassandra, Kafka or Parquet files."
+            )
+        prepare_keys(self._reader, pipeline.steps, sinks.writers)
+        if sinks:
+            RejectsWriter.warn_if_impossible(pipeline.named_rejects, self._reader)
 
     def _plan(self, manifest: Manifest, snapshots: Snapshots | None = None) -> StreamPlan:
         self._snapshots = snapshots or self._snapshots
@@ -177,7 +190,7 @@ class Stream:
 
     def _resume(self, stored: Manifest, described: Manifest, start: str | None) -> StreamPlan:
         if start:
-            log.warning("the stream goes on from its checkpoint. To start it anew from %s: --rebuild", start)
+            warn("start-ignored", f"the stream goes on from its checkpoint. To start it anew from {start}: --rebuild")
         if self._baselines and (newer := newer_baseline(self._baselines, stored, self._baselines.stored())):
             return self._plan(from_baseline(described, newer))
         follower = self._baselines and replace(self._baselines.follower, ignores_imports=True)
@@ -190,7 +203,10 @@ class Stream:
         resuming.check_nothing_lost(self._reader, self.checkpoint.next_offsets(stored, self._reader), self._skip_lost)
         planned = self._plan(stored)
         if self.pipeline.is_split and planned.plan.is_mergeable and not stored.baseline:
-            log.warning("this stream's windows hold only the topic's records, and not yet history's. Run a batch.")
+            warn(
+                "no-baseline",
+                "this stream's windows hold only the topic's records, and not yet history's. Run a batch.",
+            )
         return planned
 
     def _begin(self, described: Manifest, start: str | None, rebuild: bool, dry_run: bool) -> StreamPlan:
@@ -234,6 +250,7 @@ class Stream:
             row_count=self._supervisor.rows_out if watched is None else len(rows),
             written=self._sinks.names,
             writes=list(self._output.writes),
+            problems=self._supervisor.problems,
         )
 
     @property
@@ -259,11 +276,15 @@ class Stream:
     def _readings(self) -> StreamReadings | None:
         if (supervisor := self._supervisor) is None:
             return None
-        position, baseline, backlog = supervisor.heartbeat.position, supervisor.planned.manifest.continued, None
+        now, baseline, backlog, is_healthy = datetime.now(UTC), supervisor.planned.manifest.continued, None, False
+        position = replace(supervisor.heartbeat.position, problems=supervisor.problems)
         with suppress(TwinsparkError):  # the gauges are then missing, which an alert can tell
-            backlog = self._reader.backlog(position.offsets)
+            backlog, store = self._reader.backlog(position.offsets), self._reader.baseline_store(self.pipeline.name)
+            alive = replace(position, said_at=0 if position.failure else micros(now))
+            note = store.last_batch() if store else None
+            is_healthy = not problems(alive, backlog or Backlog(0), parse_duration(MAX_LAG), now, note)
         baseline_at = baseline.cut_at if baseline else None
-        return StreamReadings(supervisor.counts, self._output.writes, position, backlog, baseline_at)
+        return StreamReadings(supervisor.counts, self._output.writes, position, backlog, baseline_at, is_healthy)
 
     def wait(self, seconds: float) -> bool:
         """Returns whether the stream has ended, and raises whatever made it fail."""
@@ -276,23 +297,26 @@ class Stream:
     def _warn_of_late_records(self, supervisor: Supervisor) -> None:
         if (late := supervisor.counts.late) > self._late_reported:
             has_handover = (baseline := supervisor.planned.manifest.continued) and baseline.handover
-            log.warning(
-                "%s came more than %s late%s, and the stream left them out. "
-                "A batch over a source that holds them puts them in.",
-                plural(late - self._late_reported, "record"),
-                self.pipeline.lateness,
-                ", or with a time before the handover" if has_handover else "",
+            message = (
+                f"{plural(late - self._late_reported, 'record')} came more than {self.pipeline.lateness} late"
+                f"{', or with a time before the handover' if has_handover else ''}, and the stream left them out. "
+                "A batch over a source that holds them puts them in."
             )
+            with collecting_warnings(self._warnings):
+                warn("late-records", message)
             self._late_reported = late
 
     def stop(self) -> Result:
         """Lets the micro-batch under way finish if it can. One that is cut short is replayed on the next start."""
+        self._stop()
+        return self.result.unless_incomplete()
+
+    def _stop(self) -> None:
         if self._supervisor is not None:
-            with self._resources:
+            with self._resources, collecting_warnings(self._warnings):
                 self._supervisor.stop()
             self._supervisor.count_finished()
             self._warn_of_late_records(self._supervisor)
-        return self.result
 
     def __enter__(self) -> Self:
         return self
@@ -300,7 +324,7 @@ class Stream:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self.stop()
+        self._stop() if error else self.stop()
 
 
 def run_stream(pipeline: Pipeline, *, until: Callable[[Stream], bool] = lambda _: False, **options: Any) -> Result:

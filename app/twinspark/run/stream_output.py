@@ -1,56 +1,38 @@
-"""What a stream does with each micro-batch: checks it, writes it, and keeps its rejects."""
+"""What a stream does with each micro-batch: checks it, writes it, and reads it back."""
 
-import logging
+import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from pyspark.sql import DataFrame
 
-from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.errors import TooManyRejectsError
-from twinspark.model.counts import Counts
+from twinspark.config.notices import warn
 from twinspark.model.source import Reader
-from twinspark.model.tally import Readings, surprises, tally
-from twinspark.model.text import plural
-from twinspark.model.units import RejectLimit
 from twinspark.model.writes import WriteReport
 from twinspark.plan.compiler import Plan
 from twinspark.run.micro_batches import MicroBatch
 from twinspark.run.mirror import Changes
-from twinspark.run.read_back import report_on_sample
-from twinspark.run.refusals import remarks_on, report_surprise
-from twinspark.run.reject_policy import keep_rejects, too_many_rejects
+from twinspark.run.read_back import ADOPT, problems_in, report_on_batch, report_on_sample
+from twinspark.run.refusals import judge_readings
+from twinspark.run.replay import Replay
 from twinspark.run.result import Result
 from twinspark.run.sinks import Sinks
+from twinspark.run.stream_judge import StreamJudge
 from twinspark.spark.expressions import columns
 from twinspark.spark.rows import collect
 
-log = logging.getLogger(__name__)
 _MAX_WATCHED_ROWS = 100_000
-_SECONDS_BETWEEN_READ_BACKS = 10
+# Reading back may take this share of the time, and so many seconds in advance. A quiet stream thus checks every row.
+_SHARE_FOR_READ_BACKS, _SECONDS_IN_ADVANCE = 0.05, 1
 
 
 class StreamOutput:
-    def __init__(
-        self,
-        sinks: Sinks,
-        result: Result,
-        reader: Reader,
-        rejects: RejectsWriter | None,
-        limit: RejectLimit | None,
-        watch: bool,
-        reads_all_back: bool,
-    ) -> None:
-        """Rejects go into `result`. Without `reads_all_back`, only a micro-batch now and then is read back."""
+    def __init__(self, sinks: Sinks, reader: Reader, judge: StreamJudge, watch: bool, reads_all_back: bool) -> None:
         self.writes = [WriteReport(name) for name in sinks.names]
         self.watched: dict[Any, tuple[Any, ...]] | None = {} if watch else None
-        self._sinks, self._result, self._reader, self._rejects, self._limit = sinks, result, reader, rejects, limit
-        self._pause = 0 if reads_all_back else _SECONDS_BETWEEN_READ_BACKS
-        self._next_read_back = 0.0
-        self._counts = Counts()
-        self._warned: set[tuple[str, str]] = set()
+        self.judge, self._sinks, self._reader, self._reads_all_back = judge, sinks, reader, reads_all_back
+        self._next_read_back = -math.inf
 
     @property
     def has_sinks(self) -> bool:
@@ -59,7 +41,8 @@ class StreamOutput:
     def add_batch(self, plan: Plan, batch: Result) -> None:
         """The batch that the stream ran first is a part of its result."""
         self.writes = batch.writes or self.writes
-        self._result.rejects, self._result.rejects_topic = batch.rejects, batch.rejects_topic
+        for problem in batch.problems:
+            self.judge.note_fault(problem, problem)
         if batch.frame is not None:
             self.remember(plan, batch.frame)
         batch.release()
@@ -71,39 +54,27 @@ class StreamOutput:
             writer.output = replace(writer.output, schema=output.schema, may_be_partial=may_be_partial)
             writer.connect()
             writer.check()
+        self._next_read_back = -math.inf
 
-    def handle(self, plan: Plan, batch: MicroBatch, find_rejects: Callable[[Readings], DataFrame]) -> None:
+    def handle(self, plan: Plan, batch: MicroBatch, replay: Replay) -> None:
         """Spark commits the micro-batch when this returns."""
-        sinks, rows = self._sinks, batch.rows
-        has_tables = any(writer.mode == "upserts" for writer in sinks.writers)
-        reads_back = has_tables and time.monotonic() >= self._next_read_back
-        may_stop = self._limit or any(place.may in ("keeps", "drops") for place in plan.counters.places)
-        is_read_once = len(sinks.writers) == 1 and self.watched is None and not sinks.doubtful_keys(plan.unique_by)
-        may_be_partial = any(writer.output.may_be_partial and writer.mode == "log" for writer in sinks.writers)
-        is_cached = may_stop or may_be_partial or reads_back or not is_read_once
-        if is_cached:
-            rows.persist()
+        sinks, rows = self._sinks, batch.rows.persist()
         try:
-            if may_stop or not sinks:
-                rows.count()  # runs every partition, as counters and stateful operators need
-                self._account(plan, batch.readings(), find_rejects)
+            row_count = rows.count()  # runs every partition, as counters and stateful operators need
+            readings = batch.readings()
+            self.judge.judge(judge_readings(self._reader, plan, readings, sinks.writers), readings, replay)
+            if changes := replay.changes():
+                self._mirror(plan, changes)
+                return
             sinks.refuse_duplicate_keys(rows, plan.unique_by)
             for writer in sinks.writers:
                 writer.write(rows)
-            readings = batch.readings()
-            if sinks and not may_stop:
-                self._account(plan, readings, find_rejects)
-            self._report(rows, batch.row_count(readings), reads_back)
+            self._report(rows, row_count)
             self.remember(plan, rows)
         finally:
-            if is_cached:
-                rows.unpersist()
+            rows.unpersist()
 
-    def mirror(
-        self, plan: Plan, batch: MicroBatch, find_rejects: Callable[[Readings], DataFrame], changes: Changes
-    ) -> None:
-        batch.rows.count()
-        self._account(plan, batch.readings(), find_rejects)
+    def _mirror(self, plan: Plan, changes: Changes) -> None:
         writers = self._sinks.writers
         rows = changes.rows(writers).localCheckpoint()
         self._sinks.refuse_duplicate_keys(rows, None)
@@ -111,47 +82,24 @@ class StreamOutput:
             writer.write(rows)
             deleted = self.writes[position].deleted + changes.delete_the_rest(rows, writer)
             self.writes[position] = replace(self.writes[position], deleted=deleted)
-        self._report(rows, rows.count(), time.monotonic() >= self._next_read_back)
+        self._report(rows, rows.count())
         self.remember(plan, rows)
 
-    def _account(self, plan: Plan, readings: Readings, find_rejects: Callable[[Readings], DataFrame]) -> None:
-        for surprise in surprises(plan.counters.places, readings):
-            if surprise.breaks_declaration or self._is_news(surprise.step, "surprise"):
-                report_surprise(surprise)
-        for subject, remark in remarks_on(self._reader, plan.counters.places, readings).items():
-            if self._is_news("remark", subject):
-                log.warning(remark)
-        counts, result, limit = tally(plan.counters.places, readings), self._result, self._limit
-        self._counts += counts
-        # One bad record would be a large share of a small micro-batch, and any number is reached in time.
-        judged = self._counts if limit and limit.is_percentage else counts
-        is_too_many = limit is not None and counts.rejected and not limit.allows(judged.rejected, judged.read)
-        is_first = not result.rejects
-        if is_too_many:
-            result.rejects = []
-        if counts.rejected and (self._rejects or not result.rejects):
-            keep_rejects(find_rejects(readings), counts.rejected, str(self._reader.source), self._rejects, result)
-        if is_too_many and limit:
-            outcome = "The stream stopped before it wrote that micro-batch, and goes on from there."
-            raise TooManyRejectsError(too_many_rejects(judged, result, limit, outcome))
-        if is_first and result.rejects:
-            log.warning("rejected %s, such as %s", plural(counts.rejected, "record"), result.rejects[0])
-
-    def _report(self, rows: DataFrame, row_count: int, reads_back: bool) -> None:
+    def _report(self, rows: DataFrame, row_count: int) -> None:
+        began = time.monotonic()
+        reads_back = self._reads_all_back or began >= self._next_read_back
+        read_back = report_on_batch if self._reads_all_back else report_on_sample
         for position, writer in enumerate(self._sinks.writers):
             is_known = reads_back or writer.mode != "upserts"
-            report = report_on_sample(writer, rows, row_count) if is_known else WriteReport(writer.name, 0, row_count)
+            report = read_back(writer, rows, row_count) if is_known else WriteReport(writer.name, 0, row_count)
             self.writes[position] += report
-            for reason in report.reasons:
-                if self._is_news(report.sink, reason.reason):
-                    log.warning("not applied to %s: %s", report.sink, reason)
-        if reads_back and row_count:
-            self._next_read_back = time.monotonic() + self._pause
-
-    def _is_news(self, *what: str) -> bool:
-        is_new = (what[0], what[1]) not in self._warned
-        self._warned.add((what[0], what[1]))
-        return is_new
+            for reason, problem in problems_in(report, ADOPT).items():
+                self.judge.note_fault(f"{writer.name}: {reason}", problem)
+        if reads_back:
+            earliest = began - _SECONDS_IN_ADVANCE / _SHARE_FOR_READ_BACKS
+            self._next_read_back = (
+                max(self._next_read_back, earliest) + (time.monotonic() - began) / _SHARE_FOR_READ_BACKS
+            )
 
     def remember(self, plan: Plan, rows: DataFrame) -> None:
         if (watched := self.watched) is None:
@@ -161,6 +109,6 @@ class StreamOutput:
             watched[len(watched) if key is None else repr([row[index] for index in key])] = row
         if len(watched) >= _MAX_WATCHED_ROWS:
             self.watched = None
-            log.warning(
-                "there are too many rows to show (%d or more), so none is. Read them from a sink.", len(watched)
+            warn(
+                "rows-not-shown", f"there are too many rows to show ({len(watched):,} or more). Read them from a sink."
             )

@@ -1,25 +1,20 @@
-"""A stream's plan, from the start that its checkpoint names, and the way to a micro-batch's rejects."""
+"""A stream's plan, from the start that its checkpoint names."""
 
 from dataclasses import replace
 from typing import Any, Literal
 
 from pyspark.sql import DataFrame, SparkSession
 
-from twinspark.model.coverage import micros
-from twinspark.model.pipeline import Pipeline, is_change_log
-from twinspark.model.rank import stream_rank_offset
+from twinspark.model.coverage import Offsets
+from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import RANK
 from twinspark.model.source import LiveReader, ReadRequest
-from twinspark.model.standing import Standing
-from twinspark.model.tally import Readings
 from twinspark.plan.compiler import Plan, compile_plan
 from twinspark.plan.presums import presum_for
 from twinspark.run.baselines import Baselines, after_the_cut
-from twinspark.run.checkpoint import Checkpoint, Manifest
-from twinspark.run.mirror import Changes
+from twinspark.run.checkpoint import Manifest
 from twinspark.run.ranking import stream_ranks
 from twinspark.spark.expressions import columns
-from twinspark.steps.counters import gathered_rejects
 from twinspark.steps.flow import Constraints
 
 
@@ -40,13 +35,13 @@ class StreamPlan:
         baseline = manifest.continued
         earlier = baselines.partials(spark, baseline, as_stream=True) if baselines and baseline else None
         self._seen_keys = earlier.keys if earlier else []
-        self._constraints = replace(constraints, continues=earlier)
+        self._constraints = replace(constraints, continues=earlier, compares_copies=manifest.compares_copies)
         self._handover = after_the_cut(baseline) if baseline else None
         presum = None if self._handover else presum_for([*reader.steps, *pipeline.steps])
         self._request = ReadRequest(manifest.start_offsets, presum=presum, skip_lost=skip_lost)
         # State has the types of the schema that it was built from, so newer records are resolved to that one.
         self.plan, latest = self._with_schema(manifest.layout), reader.schema_version()
-        has_state = self.plan.grain.kind != "records" or self.plan.counters.deduplications
+        has_state = self.plan.grain.kind != "records" or self.plan.counters.deduplicates
         if not has_state and latest != manifest.layout:
             self.plan = self._with_schema(latest)
 
@@ -76,30 +71,11 @@ class StreamPlan:
         for keys in self._seen_keys:
             keys.unpersist()
 
-    def rejects_of(self, checkpoint: Checkpoint, number: int, readings: Readings) -> DataFrame:
-        """Reads the micro-batch's records again, as a batch. A second branch in the query would slow every one."""
-        if not self.manifest.start:  # it has no offsets to read by
-            return gathered_rejects(self._spark, readings)
-        return self._read_again(checkpoint, number, "every")[1].counters.rejects
-
-    def changes_of(self, checkpoint: Checkpoint, number: int) -> Changes | None:
-        """For a change log. Only a batch can choose each key's last record."""
-        if not is_change_log(self._reader.source):
-            return None
-        rank = micros(checkpoint.time_of(number, self.manifest)) + stream_rank_offset(Standing.OPEN)
-        return Changes(self._reader, *self._read_again(checkpoint, number, "latest"), rank)
-
-    def _read_again(
-        self, checkpoint: Checkpoint, number: int, changes: Literal["every", "latest"]
+    def as_batch(
+        self, start: Offsets, end: Offsets, changes: Literal["every", "latest"], **constraints: Any
     ) -> tuple[DataFrame, Plan]:
-        reader, manifest, earlier = self._reader, self.manifest, self._constraints.continues
-        previous, end = (checkpoint.end_of(each, manifest, reader) for each in (number - 1, number))
-        first = reader.first_offsets()
-        start = {p: min(end[p], max(previous.get(p, 0), first.get(p, 0))) for p in end}
-        replay = replace(
-            self._constraints,
-            replay_of=checkpoint.time_of(number, manifest),
-            continues=earlier and replace(earlier, totals=None),
-        )
-        records = reader.read(self._spark, ReadRequest(start, end, changes=changes))
-        return records, compile_plan(reader, records, self._steps, replay, handover=self._handover)
+        """The records between these offsets, and the same steps over them."""
+        earlier = self._constraints.continues
+        changed = replace(self._constraints, continues=earlier and replace(earlier, totals=None), **constraints)
+        records = self._reader.read(self._spark, ReadRequest(start, end, changes=changes))
+        return records, compile_plan(self._reader, records, self._steps, changed, handover=self._handover)

@@ -3,7 +3,6 @@
 It works in a thread of its own, since a program need not call `wait`.
 """
 
-import functools
 import gc
 import logging
 import threading
@@ -12,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from twinspark.config.notices import for_another_thread
 from twinspark.errors import ServerError, TwinsparkError
 from twinspark.model.baseline import Baseline
 from twinspark.model.baseline_store import Position
@@ -22,6 +22,7 @@ from twinspark.run.baselines import Baselines
 from twinspark.run.checkpoint import Checkpoint, Manifest
 from twinspark.run.heartbeat import Heartbeat
 from twinspark.run.micro_batches import MicroBatch, MicroBatches
+from twinspark.run.replay import Replay
 from twinspark.run.stream_output import StreamOutput
 from twinspark.run.stream_plan import StreamPlan
 from twinspark.run.stream_start import from_baseline, newer_baseline
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 _STOP_GRACE_SECONDS = 15
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_SCHEMA_CHECKS = 15
+_SECONDS_BETWEEN_LOOKS_FOR_A_MEND = 5
 
 
 class _Outdated(Exception):
@@ -57,32 +59,54 @@ class Supervisor:
         self._written: tuple[Manifest, int] | None = None  # the last micro-batch
         self._noted: tuple[Manifest, int] | None = None
         self._reading_changes: list[str] = []
-        self._next_schema_check = 0.0
+        self._next_schema_check = self._next_look_for_a_mend = 0.0
+        self._told: list[str] = []
         self._moving, self._woken, self._is_stopping = threading.Lock(), threading.Event(), False
         self._check_schema()
+        self._look_for_a_mend()
         position = self._position_after(planned.manifest, checkpoint.last_commit(planned.manifest))
         self._start(planned)
         # A stream that only shows its rows must not pass for the one that serves them.
         self.heartbeat = Heartbeat(name, reader, position, is_sent=output.has_sinks and bool(planned.manifest.start))
-        self._thread = threading.Thread(target=self._watch, name=f"twinspark {name}", daemon=True)
+        self._thread = threading.Thread(target=for_another_thread(self._watch), name=f"twinspark {name}", daemon=True)
         self._thread.start()
 
     def _start(self, planned: StreamPlan) -> None:
+        def replay(number: int) -> Replay:
+            return Replay(planned, self._reader, self._checkpoint, number)
+
         def handle(batch: MicroBatch) -> None:
             self._checkpoint.check_lease()
             if self._newer(planned.manifest):
                 self._woken.set()
                 raise _Outdated
-            find_rejects = functools.partial(planned.rejects_of, self._checkpoint, batch.number)
-            if changes := planned.changes_of(self._checkpoint, batch.number):
-                self._output.mirror(planned.plan, batch, find_rejects, changes)
-            else:
-                self._output.handle(planned.plan, batch, find_rejects)
+            self._output.handle(planned.plan, batch, replay(batch.number))
             self._written = planned.manifest, batch.number
             self._woken.set()
 
         folder = self._checkpoint.spark_folder(planned.manifest)
-        self.planned, self.batches = planned, MicroBatches(planned.plan, planned.hold(), handle, folder, self._once)
+        batches = MicroBatches(
+            planned.plan,
+            planned.hold(),
+            for_another_thread(handle),
+            folder,
+            self._once,
+            lambda number, counts: replay(number).with_late_records(counts),
+        )
+        self.planned, self.batches = planned, batches
+
+    @property
+    def problems(self) -> list[str]:
+        return [*self._output.judge.problems, *self._passing_problems]
+
+    @property
+    def _passing_problems(self) -> list[str]:
+        """Those that are found anew at each start."""
+        schema = (
+            f"the schema of {self._reader.label} has changed, so a batch reads records otherwise than this stream "
+            f"does: {'; '.join(self._reading_changes)}.\nTo read them alike, start the stream with --rebuild."
+        )
+        return [*([schema] if self._reading_changes else []), *self.planned.snapshots.failures]
 
     @property
     def counts(self) -> Counts:
@@ -122,6 +146,7 @@ class Supervisor:
                     if is_outdated or (time.monotonic() >= next_look and not self._once):
                         self._move_if_outdated(is_outdated)
                         self._check_schema()
+                        self._look_for_a_mend()
                         next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
             except Exception as error:
                 self._failure = error
@@ -156,6 +181,7 @@ class Supervisor:
             log.info("Going on from the batch of %s", moment_of(manifest.began_at).isoformat(timespec="seconds"))
             self._output.refit(planned.plan, manifest.has_partial_windows)
             self._checkpoint.start_afresh(manifest)
+            self._output.judge.read_checkpoint()
         self._start(planned)
         self._earlier_counts, self._earlier_rows = counts, rows
         gc.collect()  # Py4J's objects refer to themselves, and until they are collected the JVM keeps the old plan
@@ -169,7 +195,10 @@ class Supervisor:
         if written and written is not self._noted and written[0] is self.planned.manifest:
             position, self._noted = self._position_after(*written), written
         self.batches.count_finished()
-        self.heartbeat.update(replace(position, counts=self.counts.as_dict()))
+        self.heartbeat.update(replace(position, counts=self.counts.as_dict(), problems=self.problems))
+        told, self._told = self._told, self._passing_problems
+        for problem in (each for each in self._told if each not in told):
+            log.error("%s", problem)
 
     def _query_failure(self) -> Exception | None:
         try:
@@ -183,17 +212,25 @@ class Supervisor:
             return
         self._next_schema_check = time.monotonic() + _SECONDS_BETWEEN_SCHEMA_CHECKS
         with suppress(TwinsparkError):
-            if (changes := self._reader.reading_changes()) and changes != self._reading_changes:
-                self._reading_changes = changes
-                log.warning(
-                    "the schema of %s has changed, so a batch reads records otherwise than this stream does: %s. "
-                    "To read them alike, start the stream with --rebuild.",
-                    self._reader.label,
-                    "; ".join(changes),
-                )
+            self._reading_changes = self._reader.reading_changes()
+
+    def _look_for_a_mend(self) -> None:
+        """For a pipeline whose batch leaves no baseline to start afresh from."""
+        if self._output.judge.problems and time.monotonic() >= self._next_look_for_a_mend:
+            self._next_look_for_a_mend = time.monotonic() + _SECONDS_BETWEEN_LOOKS_FOR_A_MEND
+            with suppress(TwinsparkError):
+                store = self._reader.baseline_store(self._name)
+                self._output.judge.note_batch(store.last_batch() if store else None)
 
     def wait(self, seconds: float) -> bool:
         """Returns whether the stream has ended, and raises whatever made it fail."""
+        deadline = time.monotonic() + seconds
+        while not (ended := self._wait_for_query(max(deadline - time.monotonic(), 0.001))):
+            if time.monotonic() >= deadline:
+                break
+        return ended
+
+    def _wait_for_query(self, seconds: float) -> bool:
         batches, failure = self.batches, None
         try:
             ended = batches.wait(seconds)

@@ -20,13 +20,13 @@ from twinspark.model.html import table_html
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import Writer
 from twinspark.model.source import ReadRequest
-from twinspark.model.tally import Readings, surprises, tally
+from twinspark.model.tally import Readings
 from twinspark.plan.compiler import Plan, compile_plan, constraints_for, prepare_keys
 from twinspark.plan.presums import presum_for
 from twinspark.run.baselines import has_percentiles
 from twinspark.run.duplicate_keys import refuse_duplicate_key
 from twinspark.run.micro_batches import MicroBatches
-from twinspark.run.refusals import report_surprise
+from twinspark.run.refusals import judge_readings
 from twinspark.run.result import SHOWN_ROWS
 from twinspark.run.sinks import Sinks
 from twinspark.run.stream import live_source
@@ -83,7 +83,7 @@ def verify(
     spark = check_session(spark) if spark else get_spark(settings)
     # Only a sink that is connected can tell whether it has a key, so no key is made up for the others.
     writers = Sinks(pipeline.sinks, settings).writers
-    if pipeline.has_changes:
+    if pipeline.as_opened(pipeline.live, reader).has_changes:
         raise PipelineError("verify cannot replay a change log.\nTo compare the sinks with it, run: twinspark audit")
     prepare_keys(reader, pipeline.steps)
     coverage, presum = reader.coverage(), presum_for([*reader.steps, *pipeline.steps])
@@ -98,9 +98,7 @@ def verify(
             (counted := cached.agg(F.count("*"))).collect()
             rows, readings = cached.localCheckpoint(), plan.counters.read_batch(counted)
             cached.unpersist()
-            for surprise in surprises(plan.counters.places, readings):
-                report_surprise(surprise)
-            return rows, tally(plan.counters.places, readings), readings
+            return rows, judge_readings(reader, plan, readings, ()), readings
 
         batch, counts, readings = as_batch(coverage.end)
         _refuse_shared_keys(writers, batch)

@@ -19,7 +19,12 @@ TIME = "__time"  # event time, which carries a stream's watermark
 WINDOW = "__window"  # struct(start, end) of the window on which a row's values depend
 GROUP = "__group"  # the rows that a stream writes again together
 PERIOD = "__period"  # [start, end]: the event times that a source goes by when it skips this row's neighbours
-HIDDEN = (DROPPED_BY, REASON, ORIGIN, KEY, UNREAD, WEIGHT, RECORD_ID, ROW_ID, TIME, WINDOW, GROUP, PERIOD, RANK)
+VERSION = "__version"  # a hash that tells apart the copies of a record
+AMOUNTS = "__amounts"  # the values that the pipeline will sum, as they first could be read
+HIDDEN = (
+    *(DROPPED_BY, REASON, ORIGIN, KEY, UNREAD, WEIGHT, RECORD_ID, ROW_ID),
+    *(TIME, WINDOW, GROUP, PERIOD, VERSION, AMOUNTS, RANK),
+)
 
 
 def visible(frame: DataFrame) -> list[str]:

@@ -24,14 +24,21 @@ def trace(result: DataFrame) -> Trace:
     return Trace(**facts | {"operators": tuple(map(Operator, facts["operators"]))})
 
 
-def thread_through(result: DataFrame, hidden: Sequence[str], counter: str) -> DataFrame:
+def thread_through(result: DataFrame, hidden: Sequence[str], counter: str, window_zone: str = "") -> DataFrame:
     """`result`, with those of its input's hidden columns that can pass through its plan.
 
-    A counter of that name, unless it is empty, counts the rows before they are combined or else at the end.
+    A counter of that name, unless it is empty, counts the rows before they are combined or else at the end. With
+    `window_zone`, the query fails on a row whose group is of another window than its WINDOW.
     """
     with temporary_views([result]) as [view]:
-        _ask(result, view=view, rewritten=view, carry=json.dumps(list(hidden)), counter=counter)
+        _ask(result, view=view, rewritten=view, carry=json.dumps(list(hidden)), counter=counter, zone=window_zone)
         return result.sparkSession.table(quoted(view))
+
+
+def check_streamable(frame: DataFrame) -> None:
+    """Raises what Spark would as the stream starts, but allows a window function over a micro-batch."""
+    with temporary_views([frame]) as [view]:
+        call_jvm(frame.sparkSession, "twinspark.trace.StreamCheck", view=view)
 
 
 def _ask(frame: DataFrame, **options: str) -> str:

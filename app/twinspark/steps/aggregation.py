@@ -1,6 +1,5 @@
 """Totals, all-time or in windows."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +8,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, NumericType, StringType
 
-from twinspark.errors import UsageError
+from twinspark.errors import DataError, UsageError
 from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
-from twinspark.spark.expressions import column, columns, record_count, text_of
+from twinspark.spark.expressions import column, columns, failure, record_count, text_of
 from twinspark.spark.hidden_columns import WEIGHT, WINDOW
 from twinspark.steps import sketches
 from twinspark.steps.fields import Field
@@ -24,8 +23,8 @@ from twinspark.steps.step import step
 from twinspark.steps.values import MONEY, convert
 from twinspark.steps.windows import add_windows
 
-log = logging.getLogger(__name__)
 _FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
+_A_NUMBER = r"^\s*[-+]?(0|[1-9]\d*)(\.\d+)?\s*$"
 Percentiles = Mapping[str, float | Sequence[float]]
 
 
@@ -60,6 +59,7 @@ def aggregate(
     """Computes totals for each group of `by`. With `window` and `time`, also for each window of that event time.
 
     Results are named `sum_amount`, `count` and so on. `sum="amount:total"` and `count="payments"` name them otherwise.
+    A record that lacks a value to `sum` is rejected. The other measures leave a null out.
     A window is a length such as "1 day", on the clocks of `zone`, and adds `window_start` and `window_end`.
     `count_distinct="card"` gives `count_distinct_card`, which is exact up to 16,384 values in a group, and then within
     about 2%. `percentile={"amount": 0.95}` gives `p95_amount`, which is exact up to 2,048 records in a group, and then
@@ -67,6 +67,8 @@ def aggregate(
     """
     if bool(window) != bool(time):
         raise UsageError("a window needs a time column, and a time column needs a window.")
+    if zone != "UTC" and not window:
+        raise UsageError("zone= is only for windows. Give window= and time=, or leave it out.")
     flow.refuse_second_aggregation()
     keys = [flow.field(name) for name in as_list(by)]
     asked = {"sum": sum, "avg": avg, "min": min, "max": max, "count_distinct": count_distinct}
@@ -93,6 +95,7 @@ def aggregate(
     totals = flow.frame.groupBy(*grouping).agg(*results)
     if earlier and flow.is_mergeable:
         totals = _in_parts(flow, grouping, dict(zip(measures, values, strict=True)), totals, earlier)
+    totals = _refusing_numbers_in_text(flow, totals, measures)
     if window:
         totals = totals.withColumns({"window_start": F.col(WINDOW)["start"], "window_end": F.col(WINDOW)["end"]})
         totals = totals.select(*columns(names), WINDOW)
@@ -102,10 +105,23 @@ def aggregate(
         flow.step,
         key=(*(key.name for key in keys), *bounds[:1]),
         window_start="window_start" if window else None,
+        groups=tuple(map(frozenset, [*([key.name] for key in keys), *([bounds] if bounds else [])])),
         changing=frozenset(measure.name for measure in measures),
         never_emptied=frozenset(measure.name for measure in measures),
     )
     flow.find_window = lambda: F.struct(column("window_start").alias("start"), column("window_end").alias("end"))
+
+
+def _refusing_numbers_in_text(flow: Flow, totals: DataFrame, measures: list[Measure]) -> DataFrame:
+    """The least and greatest of text go by the alphabet, in which "9" comes after "10"."""
+    for each in measures:
+        if each.field and isinstance(totals.schema[each.name].dataType, StringType):
+            value, name = column(each.name), each.field.name
+            advice = f'\nCast it first: steps.cast({{"{name}": "decimal(38,18)"}})'
+            why = f"{flow.step}: {name} is text that holds numbers, so its {each.function} would go by the alphabet."
+            checked = F.when(value.rlike(_A_NUMBER), failure(DataError, F.lit(why + advice))).otherwise(value)
+            totals = totals.withColumn(each.name, checked)
+    return totals
 
 
 def _result(flow: Flow, measure: Measure, value: Column | None) -> Column:
@@ -203,9 +219,8 @@ def _value(flow: Flow, measure: Measure, is_added_up: bool) -> Column | None:
             flow.reject_where(F.when(field.value.isNotNull() & value.isNull(), reason))
         elif not isinstance(field.type, NumericType):
             flow.fail(f'"{field.name}" is {field.type.simpleString()}, which has no {measure.function}.')
-    elif isinstance(field.type, StringType):
-        if is_added_up:
-            value = convert(field, MONEY)
-        elif not flow.constraints.replay_of:
-            log.warning('%s is text, so its %s is alphabetical: "9" comes after "10".', field.name, measure.function)
+        if measure.function == "sum" and not flow.grain.is_aggregate:
+            flow.reject_where(F.when(field.value.isNull(), f"{field.name} is missing"))
+    elif isinstance(field.type, StringType) and is_added_up:
+        value = convert(field, MONEY)
     return value.cast("double") if measure.function == "percentile" else value

@@ -9,8 +9,12 @@ from twinspark.errors import PipelineError, TwinsparkError
 from twinspark.model.source import Transform
 from twinspark.spark.errors import summary
 from twinspark.steps.flow import Flow
+from twinspark.steps.mentions import is_users_own, name_of, named_by
 from twinspark.steps.step import Step
 from twinspark.steps.user_code import apply_function
+
+_ONLY_MOVE_COLUMNS = ("drop", "select", "rename")
+_NEVER_REJECT = (*_ONLY_MOVE_COLUMNS, "derive", "filter", "trim", "upper", "lower", "null_if", "join_columns")
 
 
 def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> Iterator[Transform]:
@@ -18,8 +22,10 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
     for number, step in enumerate(steps, 1):
         yield step
         flow.step = f"{label} {number} ({_name(step)})"
-        columns = flow.columns
+        columns, flow.steps_to_come = flow.columns, flow.steps_to_come[1:]
         try:
+            if flow.ciphertext and not is_users_own(step) and name_of(step) not in _ONLY_MOVE_COLUMNS:
+                flow.refuse_ciphertext(named_by(step, flow.ciphertext))
             step.apply(flow) if isinstance(step, Step) else apply_function(flow, step)
             if flow.columns != columns:
                 flow.owner = f"the result of {flow.step}"
@@ -29,6 +35,7 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
             raise PipelineError(f"{flow.step}: {summary(error)}\nIts input's fields: {', '.join(columns)}") from error
         except Exception as error:
             raise PipelineError(f"{flow.step} raised {type(error).__name__}: {error}") from error
+        flow.has_checked |= name_of(step) not in _NEVER_REJECT
         flow.after_each_step.append((flow.step, flow.frame))
 
 

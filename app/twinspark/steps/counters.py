@@ -1,8 +1,9 @@
 """The counters in a plan. `twinspark.model.tally` says what their readings mean."""
 
 import json
+import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -12,12 +13,13 @@ from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampT
 from twinspark.model.counts import Outcome
 from twinspark.model.effect import Effect
 from twinspark.model.tally import CounterPlace, Readings
-from twinspark.spark.expressions import column, record_count, union
-from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, RECORD_ID, UNREAD
+from twinspark.spark.expressions import column, columns, record_count, to_json, union
+from twinspark.spark.hidden_columns import AMOUNTS, DROPPED_BY, ORIGIN, REASON, RECORD_ID, UNREAD, visible
 from twinspark.spark.metrics import readings_of_batch
 from twinspark.spark.versions.functions import try_cast
 
 _REJECT_COLUMNS = "partition int, offset long, key binary, value binary, step string, reason string"
+_QUOTED_VALUE = r"(?s)(?<= is |: )(?!missing$|empty$|null$).*"
 
 
 @dataclass
@@ -38,7 +40,11 @@ class Counters:
         """
         self._only = only
         self.places: list[CounterPlace] = []
-        self.deduplications: list[str] = []  # the steps, in order
+        self.deduplicates = False
+        self.stateful_steps: list[str] = []  # the step of each of Spark's own de-duplications, in order
+        self.weighed: list[str] = []  # the columns in AMOUNTS
+        self._redacted_from: int | None = None  # the first mark whose rejects must not show the record as it came
+        self._withheld: set[str] = set()
         self._gathers_rejects = gathers_rejects
         # Spark would answer a plan from the cache of an equal one, which an earlier run may have left.
         self._prefix = f"twinspark_{uuid.uuid4().hex[:8]}"
@@ -57,6 +63,12 @@ class Counters:
     def expect_loss(self, outcome: Outcome) -> None:
         """The next step removes rows by itself, so they are counted as a difference."""
         self._loss = outcome
+
+    def redact(self, names: Collection[str], earlier_too: bool) -> None:
+        """A step has taken these columns out, or replaced them. Rejects then keep only their place and the others."""
+        first = 0 if earlier_too else len(self._outcomes)
+        self._redacted_from = first if self._redacted_from is None else min(first, self._redacted_from)
+        self._withheld |= set(names) if earlier_too else set()
 
     @property
     def next_name(self) -> str:
@@ -80,7 +92,12 @@ class Counters:
             measures |= _by_record(marks, rejecting)
         else:
             measures |= {f"mark{mark}": record_count(frame, F.col(DROPPED_BY) == mark) for mark in marks}
-        measures |= self._outside(frame, rejecting) if counts_records else {}
+        is_rejected = F.col(DROPPED_BY).isin(*rejecting) if rejecting else F.lit(False)
+        is_outside = self._is_outside(frame) if counts_records else None
+        if is_outside is not None:
+            measures |= {"outside": F.count_if(is_outside), "rejected_outside": F.count_if(is_outside & is_rejected)}
+        if AMOUNTS in frame.columns and counts_records:
+            measures |= self._weights(is_rejected, is_outside)
         if UNREAD in frame.columns:
             measures |= {
                 "unread": record_count(frame, F.col(UNREAD).isNotNull()),
@@ -89,7 +106,7 @@ class Counters:
         if rejecting:
             self._rejecting[self.next_name] = (frame, rejecting)
         if rejecting and self._gathers_rejects:
-            reject = F.to_json(F.struct(*self._reject_columns(rejecting)))
+            reject = F.to_json(F.struct(*self._reject_columns(frame, rejecting)))
             measures["rejects"] = F.collect_list(F.when(F.col(DROPPED_BY).isin(*rejecting), reject))
         name = self.next_name
         outcomes = {f"mark{mark}": self._outcomes[mark] for mark in marks}
@@ -99,14 +116,25 @@ class Counters:
         self._counted.append(_Counted(name, frame))
         return (frame.where(F.col(DROPPED_BY).isNull()) if marks else frame).drop(DROPPED_BY, REASON, UNREAD)
 
-    def _outside(self, frame: DataFrame, rejecting: list[int]) -> dict[str, Column]:
+    def _is_outside(self, frame: DataFrame) -> Column | None:
         name, start, end = self._only or ("", 0, 0)
         kind = next((each.dataType for each in frame.schema if each.name.lower() == name.lower()), None)
         if not isinstance(kind, TimestampType | TimestampNTZType | DateType | StringType):
-            return {}
-        is_outside = ~F.unix_micros(try_cast(column(name), "timestamp")).between(start, end - 1)
-        is_rejected = F.col(DROPPED_BY).isin(*rejecting) if rejecting else F.lit(False)
-        return {"outside": F.count_if(is_outside), "rejected_outside": F.count_if(is_outside & is_rejected)}
+            return None
+        return ~F.unix_micros(try_cast(column(name), "timestamp")).between(start, end - 1)
+
+    def _weights(self, is_rejected: Column, is_outside: Column | None) -> dict[str, Column]:
+        measures: dict[str, Column] = {}
+        for position in range(len(self.weighed)):
+            amount = F.col(AMOUNTS)[position]
+            amount = amount if is_outside is None else F.when(is_outside, None).otherwise(amount)
+            size = F.abs(amount.cast("double"))
+            measures |= {
+                f"rejected{position}": F.try_sum(F.when(is_rejected, amount)).cast("string"),
+                f"rejected_size{position}": F.sum(F.when(is_rejected, size)),
+                f"size{position}": F.sum(size),
+            }
+        return measures
 
     def note_function(self, reads_each_row_once: bool) -> None:
         """A user's function has taken the rows of the last counter, and may not read them all, or only once."""
@@ -139,15 +167,32 @@ class Counters:
         """Each rejected record's ORIGIN, step and reason. Evaluating it reads the source again."""
         return union(
             [
-                frame.where(F.col(DROPPED_BY).isin(*marks)).select(*self._reject_columns(marks))
+                frame.where(F.col(DROPPED_BY).isin(*marks)).select(*self._reject_columns(frame, marks))
                 for frame, marks in self._rejecting.values()
             ]
         )
 
-    def _reject_columns(self, marks: list[int]) -> list[Column]:
+    def _reject_columns(self, frame: DataFrame, marks: list[int]) -> list[Column]:
         step = F.coalesce(*(F.when(F.col(DROPPED_BY) == mark, self._outcomes[mark].step) for mark in marks))
-        origin = [F.col(ORIGIN)[name].alias(name) for name in ("partition", "offset", "key", "value")]
-        return [*origin, step.alias("step"), F.col(REASON).alias("reason")]
+        values = {name: F.col(ORIGIN)[name] for name in ("partition", "offset", "key", "value")}
+        values |= {"step": step, "reason": F.col(REASON)}
+        if self._redacted_from is not None:
+            is_redacted = F.col(DROPPED_BY) >= self._redacted_from
+            for name, value in _redacted(frame, self._withheld).items():
+                values[name] = F.when(is_redacted, value).otherwise(values[name])
+        return [value.alias(name) for name, value in values.items()]
+
+
+def _redacted(frame: DataFrame, withheld: set[str]) -> dict[str, Column]:
+    """The key goes too, as it may repeat a column. Bytes that could not be decoded have no columns to keep."""
+    names = [name for name in visible(frame) if name not in withheld and not name.startswith("__")]
+    has_values = F.array_contains(F.array(F.lit(False), *(column(name).isNotNull() for name in names)), True)
+    reason = F.col(REASON)
+    if withheld:
+        is_about_one = reason.rlike(rf"(?i)(?<!\w)({'|'.join(map(re.escape, sorted(withheld)))})(?!\w)")
+        reason = F.when(is_about_one, F.regexp_replace(reason, _QUOTED_VALUE, "...")).otherwise(reason)
+    value = F.when(has_values, to_json(F.struct(*columns(names)))) if names else F.lit(None)
+    return {"key": F.lit(None).cast("binary"), "value": value.cast("binary"), "reason": reason}
 
 
 def gathered_rejects(spark: SparkSession, readings: Readings) -> DataFrame:

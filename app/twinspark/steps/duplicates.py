@@ -1,30 +1,33 @@
 """De-duplication."""
 
-import re
-
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, Window
 from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType, NumericType
 
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import FOREVER
 from twinspark.model.units import Names, as_list
-from twinspark.spark.expressions import columns, to_json
-from twinspark.spark.hidden_columns import ORIGIN, TIME
+from twinspark.spark.expressions import is_nested, text_of, to_json
+from twinspark.spark.hidden_columns import ORIGIN, TIME, VERSION
+from twinspark.spark.versions.functions import try_cast
 from twinspark.steps.flow import Flow
-from twinspark.steps.partials import Partials, united
+from twinspark.steps.mentions import columns_in_use
+from twinspark.steps.partials import united
 from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
+from twinspark.steps.values import MONEY, convert
 
-_POSITION = "__position"
+_POSITION, _FIRST, _SEEN = "__position", "__first", "__seen"
+_OF_AN_ARCHIVE = {"_partition": "int", "_offset": "long", "_ts": "timestamp"}
 
 
 @step
 def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
-    """Drops each row that has the same `by` and the same event time `time` as another.
+    """Keeps the first of the rows that have the same `by` and the same event time `time`.
 
-    The time is always part of the key, since a stream could otherwise never forget one. Among duplicates that differ,
-    a batch keeps the one whose values sort first as text, and a stream the first that it sees. Their totals may then
-    differ, with no warning but `audit`'s. So put checks and filters before this step, and do not use it for updates.
+    The first is the topic's first copy, in a batch and in a stream. A later copy is a duplicate or, if it differs in a
+    column that later steps or the sinks use, a reject. So this step is not for updates. The time is always part of the
+    key, since a stream could otherwise never forget one.
     """
     if flow.grain.kind != "records":
         flow.is_mergeable = False
@@ -33,38 +36,80 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     earlier = flow.constraints.continues
     keys_from = earlier.keys_from if earlier else -FOREVER
     use_event_time(flow, time, is_late=F.unix_micros(F.col(TIME)) < keys_from if keys_from > -FOREVER else None)
-    frame = flow.frame.withColumns(keys)
-    key = [*keys, TIME]
+    in_key = {flow.field(name).name for name in (*as_list(by), time)}
+    compared = columns_in_use(flow.steps_to_come, flow.columns) - in_key - {*_OF_AN_ARCHIVE, "_key"}
+    flow.frame = flow.frame.withColumns(keys | {VERSION: _version(flow, sorted(compared, key=str.lower))})
+    key, position = [*keys, TIME], len(flow.partials.keys)
+    reason = text_of(f"an earlier copy with the same {', '.join([*as_list(by), time])} has other values")
+
+    seen = earlier.keys[position] if earlier and position < len(earlier.keys) else None
+    if seen is not None:
+        theirs = seen.select(*(F.col(name).alias(f"{_SEEN}{name}") for name in [*key, VERSION]))
+        is_same_key = [F.col(name).eqNullSafe(F.col(f"{_SEEN}{name}")) for name in key]
+        flow.frame = flow.frame.join(theirs, is_same_key, "left")
+        _drop_copies(flow, F.col(f"{_SEEN}{TIME}").isNull(), F.col(f"{_SEEN}{VERSION}"), reason)
+        flow.frame = flow.frame.drop(*theirs.columns)
+    if not flow.is_stream or flow.constraints.compares_copies:
+        _keep_first_copy(flow, key, reason)
+    flow.remove_dropped()
     if earlier:
-        frame = _without_earlier_keys(flow, frame, key, earlier)
-    frame = frame.dropDuplicates(key) if flow.is_stream else _first_by_value(flow, frame, key)
-    flow.frame = frame.drop(*key, _POSITION)
+        own = flow.frame.select(*key, VERSION)
+        flow.partials.keys.append(own if seen is None or flow.is_stream else united(own, seen))
+    # Spark's state drops a row without a word. So one state drops equal copies, and a second those that differ.
+    if flow.is_stream and flow.constraints.compares_copies:
+        _drop_by_state(flow, [*key, VERSION], Outcome(flow.step, "duplicates"))
+        _drop_by_state(flow, key, Outcome(flow.step, "rejected"))
+    elif flow.is_stream:
+        _drop_by_state(flow, key, Outcome(flow.step, "duplicates"))
+    flow.frame = flow.frame.drop(*key, VERSION)
     if flow.counters and flow.is_counting:
-        flow.counters.expect_loss(Outcome(flow.step, "duplicates"))
-        flow.counters.deduplications.append(flow.step)
+        flow.counters.deduplicates = True
 
 
-def _first_by_value(flow: Flow, frame: DataFrame, key: list[str]) -> DataFrame:
-    values = to_json(F.struct(*columns(sorted(flow.columns))))
-    order = [values, *([F.col(ORIGIN)["offset"]] if ORIGIN in frame.columns else [])]
-    if flow.constraints.replay_of:
-        # The stream may have kept any of the duplicates that differ, so a search for its rejects keeps one of each.
-        same = Window.partitionBy(*key, values).orderBy(*order)
-    elif any(re.search(r"\b(float|double)\b", frame.schema[name].dataType.simpleString()) for name in key):
-        same = Window.partitionBy(*key).orderBy(*order)  # Spark rewrites such a key, and would then sort again
-    else:
-        # A window would make every row's JSON. A sort makes it only for a tie, and the window then needs no other.
-        frame = frame.repartition(*key).sortWithinPartitions(*key, TIME, *order)
-        same = Window.partitionBy(*key).orderBy(TIME)
-    return frame.withColumn(_POSITION, F.row_number().over(same)).where(F.col(_POSITION) == 1)
+def _version(flow: Flow, names: list[str]) -> Column:
+    """Equal for equal values, though history and the topic may give them different types."""
+    values = []
+    for field in map(flow.field, names):
+        if isinstance(field.type, NumericType | BinaryType):
+            value = convert(field, MONEY) if isinstance(field.type, NumericType) else field.value
+        else:
+            value = to_json(field.value) if is_nested(field.type) else field.value.cast("string")
+        values += [value, field.value.isNull()]  # xxhash64 passes over a null
+    return F.xxhash64(F.lit(0), *values)
 
 
-def _without_earlier_keys(flow: Flow, frame: DataFrame, names: list[str], earlier: Partials) -> DataFrame:
-    """A record's first copy may be in what this run goes on from. Also notes the keys that this run leaves."""
-    position, own = len(flow.partials.keys), frame.select(*names)
-    seen = earlier.keys[position] if position < len(earlier.keys) else None
-    flow.partials.keys.append(own if seen is None or flow.is_stream else united(own, seen))
-    if seen is None:
-        return frame
-    theirs = seen.toDF(*(f"seen{name}" for name in names))
-    return frame.join(theirs, [F.col(name).eqNullSafe(F.col(f"seen{name}")) for name in names], "left_anti")
+def _keep_first_copy(flow: Flow, key: list[str], reason: Column) -> None:
+    """Offsets order the copies in a partition, and timestamps the partitions. A stream orders each micro-batch."""
+    partition, offset, stamp = _place(flow)
+    in_order = Window.partitionBy(*key).orderBy(partition, offset, VERSION)
+    is_head = (F.row_number().over(in_order) == 1) | (F.lag(partition).over(in_order) != partition)
+    numbered = flow.frame.withColumns({_POSITION: F.row_number().over(in_order), _FIRST: is_head})
+    heads = F.when(F.col(_FIRST), F.struct(stamp.alias("stamp"), _POSITION, VERSION))
+    all_copies = in_order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
+    flow.frame = numbered.withColumn(_FIRST, F.min(heads).over(all_copies))
+    _drop_copies(flow, F.col(_POSITION) == F.col(_FIRST)[_POSITION], F.col(_FIRST)[VERSION], reason)
+    flow.frame = flow.frame.drop(_POSITION, _FIRST)
+
+
+def _place(flow: Flow) -> list[Column]:
+    """In the topic, or as an archive of it says. Nulls where neither is known."""
+    return [
+        F.coalesce(
+            F.col(ORIGIN)[own] if ORIGIN in flow.frame.columns else F.lit(None).cast(kind),
+            try_cast(F.col(name).cast("string"), kind) if name in flow.columns else F.lit(None).cast(kind),
+        )
+        for own, (name, kind) in zip(("partition", "offset", "timestamp"), _OF_AN_ARCHIVE.items(), strict=True)
+    ]
+
+
+def _drop_copies(flow: Flow, is_first: Column, first_version: Column, reason: Column) -> None:
+    flow.reject_where(F.when(F.col(VERSION) != first_version, reason))
+    flow.keep_where(is_first, "duplicates")
+
+
+def _drop_by_state(flow: Flow, key: list[str], outcome: Outcome) -> None:
+    flow.frame = flow.frame.dropDuplicates(key)
+    if flow.counters and flow.is_counting:
+        flow.counters.expect_loss(outcome)
+        flow.counters.stateful_steps.append(flow.step)
+        flow.remove_dropped()

@@ -10,7 +10,7 @@ from twinspark.errors import DataError
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import column, columns, failure, text_of, to_json
-from twinspark.spark.hidden_columns import GROUP, ORIGIN, RECORD_ID, WINDOW
+from twinspark.spark.hidden_columns import AMOUNTS, GROUP, ORIGIN, RECORD_ID, WINDOW
 from twinspark.spark.versions.functions import try_cast
 from twinspark.steps.fields import Field
 from twinspark.steps.flow import Flow
@@ -49,7 +49,9 @@ def fill_mean(
     keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
     means = {f"__mean{index}": F.avg(column(name)) for index, name in enumerate(filled)}
     # A stream's state holds each row, and has no use for its original bytes.
-    carried = flow.columns + [name for name in (ORIGIN, RECORD_ID) if name in flow.frame.columns and not flow.is_stream]
+    carried = flow.columns + [
+        name for name in (ORIGIN, RECORD_ID, AMOUNTS) if name in flow.frame.columns and not flow.is_stream
+    ]
     frame, group = flow.frame.withColumns(keys), [WINDOW, *keys]
     if flow.is_stream:
         rows = _gathered_beside_means(frame, carried, group, means, flow.step)

@@ -14,8 +14,10 @@ from pyspark.sql import functions as F
 
 from twinspark.errors import DataError, PipelineError
 from twinspark.model.counts import Outcome
+from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
 from twinspark.model.sink import Writer
+from twinspark.model.source import Transform
 from twinspark.spark.expressions import columns, failure, text_of, to_json
 from twinspark.spark.hidden_columns import DROPPED_BY, REASON, visible
 from twinspark.steps.counters import Counters
@@ -31,6 +33,7 @@ class Constraints:
     lateness: timedelta = timedelta(days=1)
     max_future: timedelta | None = None
     writers: Sequence[Writer] = ()
+    has_live: bool = False
     adds_place: bool = True  # a table with no key gets each record's place as one
     # Set where the aggregate is to be computed in parts that can be merged: what it goes on from, if anything.
     continues: Partials | None = None
@@ -42,6 +45,10 @@ class Constraints:
     ranged_by: str | None = None  # the result's column of event time, where a backfill's user has named it
     only: tuple[str, int, int] | None = None  # a backfill's column of event time, and its range
     snapshots: Snapshots | None = None  # with none, each lookup reads its source when it is applied
+    # For such a batch: Spark's watermark then, in microseconds. It counts the records whose window had closed as late.
+    watermark: int = -FOREVER
+    weighs_rejects: bool = False  # the counters also add up the amounts that the pipeline sums
+    compares_copies: bool = False  # a stream's state tells a copy that differs from an equal one
     percentile_shift: int = 0  # -1 or 1 asks for the least or greatest value that another run's estimate may have
 
 
@@ -59,6 +66,10 @@ class Flow:
         self.find_window: Callable[[], Column] | None = None  # WINDOW from visible columns, should it be lost
         self.window_of: Callable[[Column], Column] | None = None  # the window of a moment, as the last such step has it
         self.after_each_step: list[tuple[str, DataFrame]] = []
+        self.steps_to_come: list[Transform] = []
+        self.ciphertext: set[str] = set()  # the columns, and nested fields, that the source has only encrypted
+        self.has_checked = False  # one of the user's steps may have rejected a row
+        self.has_chosen_columns = False  # a further field of the source would not reach the result
         self.partials = Partials()  # what it leaves for another run
         # False once a step has kept state, or looked across rows, in a way that no other run can carry on.
         self.is_mergeable = True
@@ -97,6 +108,11 @@ class Flow:
         """Replaces a field by a value that is computed from that field alone."""
         self.grain = self.grain.with_column(target.path[0], target.path[:1])
         self.frame = target.replaced_in(self.frame, value)
+
+    def redact_rejects(self, names: Collection[str], earlier_too: bool = False) -> None:
+        """For a step that takes these columns out or replaces them, as it may do to keep them secret."""
+        if self.counters and names and not self.grain.is_aggregate:
+            self.counters.redact(names, earlier_too)
 
     def keep_where(self, condition: Column, others: Literal["filtered", "duplicates", "late"] = "filtered") -> None:
         if self.counters and self.is_counting:
@@ -150,6 +166,13 @@ class Flow:
             self.refuse_in_stream(
                 "it could drop a row that the stream has already written, and a stream never takes a row back.\n"
                 "Filter before the aggregate or fill, or when you query the table."
+            )
+
+    def refuse_ciphertext(self, used: Collection[str]) -> None:
+        for name in sorted(used):
+            self.fail(
+                f'it uses "{name}", which the registry\'s rules encrypt. Equal values have different ciphertexts, '
+                "so the result would be wrong.\nUse another field, or a topic that has it decrypted."
             )
 
     def fail(self, problem: str) -> NoReturn:

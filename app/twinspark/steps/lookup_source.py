@@ -1,6 +1,5 @@
 """Reads the other side of a lookup: its keys, the time from which each row is in force, and its values."""
 
-import logging
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -8,10 +7,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StringType
 
 from twinspark.config.settings import Settings
-from twinspark.model.counts import Counts
 from twinspark.model.pipeline import is_change_log
 from twinspark.model.source import ReadRequest, Source
-from twinspark.model.text import plural
 from twinspark.spark.expressions import is_nested, numbered_from_newest, to_json
 from twinspark.spark.hidden_columns import ORIGIN
 from twinspark.steps.apply import apply_steps
@@ -21,7 +18,6 @@ from twinspark.steps.snapshots import Snapshot, Snapshots
 from twinspark.steps.strict import failing_on_bad_records
 from twinspark.steps.times import as_timestamp
 
-log = logging.getLogger(__name__)
 FROM = "__from"
 _BYTES_OF_A_VALUE = 16
 
@@ -45,12 +41,10 @@ class Wanted:
 def take_snapshot(spark: SparkSession, source: Source, wanted: Wanted, settings: Settings) -> Snapshot:
     reader = source.open_reader(settings)
     # A key's earlier records are its earlier rates, unless they are a table's rows before an update.
-    keeps_versions = wanted.time and not is_change_log(source)
+    keeps_versions = wanted.time and not is_change_log(reader.source)
     records = reader.read(spark, ReadRequest(changes="undeleted" if keeps_versions else "latest"))
-    for remark in reader.remarks(Counts()):
-        log.warning(remark)
     flow = Flow(failing_on_bad_records(reader, records), Constraints(snapshots=Snapshots(settings)), None)
-    flow.owner = reader.label
+    flow.owner, flow.ciphertext = reader.label, set(reader.encrypted_fields())
     is_named = any(name.partition(".")[0] == KEY_COLUMN for name in (*wanted.keys, *(wanted.columns or ())))
     place = reader.place_columns(flow.frame) if is_named or any(map(reads_key, reader.steps)) else {}
     if KEY_COLUMN in place.keys() - flow.columns:
@@ -61,11 +55,10 @@ def take_snapshot(spark: SparkSession, source: Source, wanted: Wanted, settings:
     keys, time = [flow.field(name) for name in wanted.keys], flow.field(wanted.time) if wanted.time else None
     others = [name for name in flow.columns if flow.field(name) not in (*keys, time)]
     fields = [flow.field(name) for name in (others if wanted.columns is None else wanted.columns)]
+    flow.refuse_ciphertext(flow.ciphertext & {".".join(key.path) for key in keys})
     start = F.unix_micros(as_timestamp(flow, time, [], wanted.zone, optional=False)) if time else F.lit(0).cast("long")
     frame = flow.frame
     coverage = reader.coverage()
-    if coverage.lost and not reader.may_be_compacted():
-        log.warning("%s has lost its beginning, so a record may get no match from it, or an older one.", reader.label)
     if coverage.is_log and ORIGIN in frame.columns:
         frame = _latest(frame, [*(key.value for key in keys), start])
     values = {value_name(position): each for position, each in enumerate(fields)}
@@ -84,21 +77,12 @@ def take_snapshot(spark: SparkSession, source: Source, wanted: Wanted, settings:
         F.max(FROM),
         # xxhash64 passes over a null, so a value could move to the next column unseen.
         F.sum(F.shiftright(F.xxhash64(*plain, *(value.isNull() for value in plain)), 24).cast("decimal(18,0)")),
-        *(F.count_if(F.col(name).isNull()) for name in values),
     ).collect()[0]
-    row_count, key_count, byte_count, first, last, digest, *nulls = (value or 0 for value in measured)
-    for each, count in zip(fields, nulls, strict=True):
-        if count and not isinstance(each.type, StringType):
-            log.warning(
-                "%s is null in %s of %s. A record that matches one gets null, which a sum leaves out. To reject it, "
-                "add steps.required.",
-                each.name,
-                plural(count, "row"),
-                reader.label,
-            )
+    row_count, key_count, byte_count, first, last, digest = (value or 0 for value in measured)
     names = [each.name for each in fields]
     identity = (rows.schema.simpleString(), *names, row_count, digest)
-    return Snapshot(reader.label, rows, names, identity, row_count, max(1, key_count), byte_count, first, last)
+    is_cut = bool(coverage.lost) and not reader.may_be_compacted()
+    return Snapshot(reader.label, rows, names, identity, row_count, max(1, key_count), byte_count, first, last, is_cut)
 
 
 def _latest(frame: DataFrame, key: list[Column]) -> DataFrame:

@@ -54,6 +54,8 @@ def lookup(
         flow.fail(f'missing= is "reject", "keep" or "drop", and not "{missing}".')
     if as_of is not None and (isinstance(as_of, str) or len(as_of) != 2):
         flow.fail('as_of= names the time of the record and that of the other row: as_of=("paid_at", "valid_from")')
+    if zone != "UTC" and as_of is None:
+        flow.fail("zone= is only for the times of as_of=.")
     pairs = dict(on) if isinstance(on, Mapping) else {name: name for name in as_list(on)}
     if not pairs:
         flow.fail("on= names the columns to match by.")
@@ -67,6 +69,11 @@ def lookup(
     )
     read = functools.partial(take_snapshot, flow.frame.sparkSession, source, wanted)
     snapshot = (flow.constraints.snapshots or Snapshots()).get((id(source), wanted), read, parse_duration(refresh))
+    if snapshot.has_lost_rows and missing != "reject":
+        flow.fail(
+            f'{snapshot.label} has lost its beginning, so with missing="{missing}" a record whose row is gone would be '
+            'taken for one that has none.\nUse missing="reject", or a source that keeps its rows.'
+        )
     names = [(given and given[position][2]) or name for position, name in enumerate(snapshot.names)]
     taken = [name.lower() for name in (*flow.columns, *names)]
     if clash := next((name for name in names if taken.count(name.lower()) > 1), None):

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from pyspark.sql import DataFrame
 
 from twinspark.backports import UTC
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.spark.errors import summary, translated_errors
 
@@ -26,6 +27,7 @@ class Snapshot:
     byte_count: int
     first: int  # the earliest and latest time from which a row is in force, in microseconds
     last: int
+    has_lost_rows: bool  # retention has taken some
 
 
 @dataclass
@@ -35,7 +37,7 @@ class _Held:
     snapshot: Snapshot
     tried_at: float = field(default_factory=time.monotonic)
     read_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-    is_failing: bool = False
+    failure: str = ""  # why it could not be read again
 
 
 class Snapshots:
@@ -48,6 +50,10 @@ class Snapshots:
             self._settings = self._settings or Settings()
             self._held[key] = _Held(read, refresh, read(self._settings))
         return self._held[key].snapshot
+
+    @property
+    def failures(self) -> list[str]:
+        return [held.failure for held in self._held.values() if held.failure]
 
     def refreshed(self, even_if_not_due: bool) -> "Snapshots":
         """Itself if nothing has changed. Otherwise new ones, as a running query still needs these."""
@@ -71,18 +77,17 @@ class Snapshots:
                 snapshot = held.read(self._settings)
         except Exception as obstacle:  # a user's own source may raise anything in an outage
             since, why = held.read_at.isoformat(timespec="seconds"), summary(obstacle)
-            log.warning("the lookup goes on with the rows that %s had at %s, and tries again: %s", label, since, why)
-            held.is_failing = True
+            held.failure = f"the lookup goes on with the rows that {label} had at {since}, and tries again: {why}"
             return None
         finally:
             held.tried_at = time.monotonic()
-        if held.is_failing:
+        if held.failure:
             log.info("The lookup can read %s again", label)
-        held.read_at, held.is_failing = datetime.now(UTC), False
+        held.read_at, held.failure = datetime.now(UTC), ""
         if snapshot.digest == held.snapshot.digest:
             return None
-        log.warning(
-            "%s has changed. Records that the stream has already counted keep their old match until the next batch.",
-            label,
+        warn(
+            "lookup-changed",
+            f"{label} has changed. Records that the stream has counted keep their old match until the next batch.",
         )
         return snapshot

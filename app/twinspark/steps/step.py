@@ -72,6 +72,7 @@ def traced(flow: Flow, expression: Expression) -> TracedExpression:
     value = expression if isinstance(expression, Column) else expression()
     found = trace(as_input(flow.frame).select(value.alias(_VALUE)))
     if found.has(Operator.WINDOW_FUNCTION):
+        flow.refuse_in_stream("it uses a window function, and a stream has no end to do that from.")
         flow.is_mergeable = False
         flow.remove_dropped()
     return TracedExpression(value, found)

@@ -1,7 +1,6 @@
 """Steps that users write themselves: a function, or SQL. They may declare what they do, and their plan is checked."""
 
 import functools
-import logging
 import re
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -10,6 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DateType, StructType, TimestampNTZType, TimestampType
 
+from twinspark.config.notices import warn
 from twinspark.errors import UsageError
 from twinspark.model.counts import Outcome
 from twinspark.model.effect import Effect, Grain, Operator, Trace
@@ -22,9 +22,9 @@ from twinspark.steps.fields import Field
 from twinspark.steps.flow import Flow
 from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
-from twinspark.steps.windows import window_of
+from twinspark.steps.windows import is_closed, window_of
 
-log = logging.getLogger(__name__)
+_OWN_WITH = re.compile(r"(?:\s|--[^\n]*\n|/\*(?:(?!\*/).)*\*/)*WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Declaration:
             raise UsageError(f'an effect is one of {", ".join(get_args(Effect))}, and not "{self.effect}".')
         if bool(self.window) != bool(self.time) or (self.window and self.by is None):
             raise UsageError('window=, time= and by= go together, as in: by="day", window="1 day", time="paid_at"')
+        if self.zone != "UTC" and not self.window:
+            raise UsageError("zone= is only for windows. Give window= and time=, or leave it out.")
         if self.by is not None:
             if self.effect not in (None, "combines"):
                 raise UsageError(f'by= is for a step that combines rows, and not for effect="{self.effect}".')
@@ -61,7 +63,7 @@ def custom(
 
     `effect` is "keeps", "drops", "multiplies" or "combines", and a run fails if the function does more. For one that
     combines rows, `by` names the result's grouping columns. If one of them is the start of a window, `window` is its
-    length, and `time` is the input's column of event time.
+    length, and `time` is the input's column of event time. Each row must lie in the window of its group.
     """
     apply_function(flow, function, Declaration(effect, by, window, time, zone))
 
@@ -80,17 +82,18 @@ def sql(
     """Runs Spark SQL, in which the table `input` holds the rows so far. It declares its effect as `custom` does."""
 
     def run(frame: DataFrame) -> DataFrame:
-        merged = re.sub(r"^WITH\b", ",", query.strip(), flags=re.IGNORECASE)
+        own = _OWN_WITH.match(query)
+        start, rest = (f"WITH{own[1] or ''}", f", {query[own.end() :]}") if own else ("WITH", query)
         with temporary_views([frame]) as [view]:
-            return frame.sparkSession.sql(f"WITH input AS (SELECT * FROM {view}) {merged}")
+            return frame.sparkSession.sql(f"{start} input AS (SELECT * FROM {view}) {rest}")
 
     apply_function(flow, run, Declaration(effect, by, window, time, zone))
 
 
 def apply_function(flow: Flow, function: Transform, declared: Declaration = Declaration()) -> None:
     """The function is called once. It sees no hidden column, which would change what `distinct()` or `"*"` means."""
-    if declared.time:
-        _use_declared_time(flow, declared.time, declared.zone)
+    if declared.time and declared.window:
+        _use_declared_time(flow, declared.time, declared.window, declared.zone)
     flow.remove_dropped()
     counters, is_input_counted = flow.counters, flow.is_counting or declared.effect in ("keeps", "drops")
     if counters and is_input_counted and not (flow.is_counting and counters.ends_in_own_counter):
@@ -103,6 +106,10 @@ def apply_function(flow: Flow, function: Transform, declared: Declaration = Decl
         flow.fail(f'it is declared with effect="{declared.effect}", but it combines rows.')
     effect = declared.effect or found.effect
     _refuse_what_a_stream_cannot_do(flow, found, effect)
+    _refuse_other_records(flow, found)
+    changed = {name for result, inputs in found.inputs.items() if result not in found.unchanged for name in inputs}
+    grouped = found.inputs.keys() if effect == "combines" else set()
+    flow.refuse_ciphertext(flow.ciphertext & {*changed, *found.selects_by, *grouped})
     if effect == "combines" or found.has(Operator.DEDUPLICATES, Operator.SORTS_OR_LIMITS, Operator.WINDOW_FUNCTION):
         flow.is_mergeable = False
     flow.looks_across_rows |= found.reads != 1 or not found.is_understood
@@ -110,10 +117,13 @@ def apply_function(flow: Flow, function: Transform, declared: Declaration = Decl
         _warn_not_understood(flow)
 
     counter = _count_through(flow, found, declared.effect, is_input_counted)
-    flow.frame = thread_through(result, hidden(flow.frame), counter).drop(ROW_ID)
+    columns, checked_in = flow.columns, declared.zone if declared.window else ""
+    flow.frame = thread_through(result, hidden(flow.frame), counter, checked_in).drop(ROW_ID)
     if effect == "combines":
         _combine(flow, found, declared)
         return
+    flow.redact_rejects({*columns} - {*found.unchanged})
+    flow.has_chosen_columns |= not {*columns} <= {*flow.columns}
     flow.grain = flow.grain.after(found, effect)
     if effect == "multiplies":
         flow.multiplied_in = flow.multiplied_in or flow.step
@@ -132,13 +142,22 @@ def _refuse_what_a_stream_cannot_do(flow: Flow, found: Trace, effect: Effect) ->
     flow.refuse_taking_back(found.selects_by)
 
 
+def _refuse_other_records(flow: Flow, found: Trace) -> None:
+    """No cut covers them, so the batch and the stream would both count them, as would history and the topic."""
+    if found.reads_a_stream or (found.adds_rows and flow.constraints.has_live and not flow.grain.is_aggregate):
+        flow.fail(
+            "it brings in records of another source, which would be counted more than once.\n"
+            "Give that source a pipeline of its own. To add columns from it, use steps.lookup."
+        )
+
+
 def _warn_not_understood(flow: Flow) -> None:
     flow.not_understood = flow.not_understood or flow.step
     if not flow.constraints.replay_of:
-        log.warning(
-            "what %s does to rows cannot be seen in its plan, so a dropped row could hide behind a doubled one. "
+        warn(
+            "step-not-traced",
+            f"what {flow.step} does to rows cannot be seen in its plan, so only their number is checked. "
             'Declare it, as in steps.custom(function, effect="keeps").',
-            flow.step,
         )
 
 
@@ -150,7 +169,8 @@ def _count_through(flow: Flow, found: Trace, declared: Effect | None, is_input_c
     if is_input_counted or not counters.places[-1].counts_records:
         counters.note_function(found.reads_each_row_once)
     if flow.is_counting:
-        counters.deduplications += [flow.step] * on_rows.operators.count(Operator.DEDUPLICATES)
+        counters.deduplicates |= on_rows.has(Operator.DEDUPLICATES)
+        counters.stateful_steps += [flow.step] * on_rows.operators.count(Operator.DEDUPLICATES)
     combines = "combines" in (declared, found.effect)
     has_no_place = combines and (found.reads != 1 or not on_rows.is_understood)
     is_needed = on_rows.effect == "multiplies" or (on_rows.effect == "drops" and is_input_counted)
@@ -165,9 +185,10 @@ def _count_through(flow: Flow, found: Trace, declared: Effect | None, is_input_c
     return name
 
 
-def _use_declared_time(flow: Flow, time: str, zone: str) -> None:
-    use_event_time(flow, time, zone, measure_range=True)
-    flow.frame, field = flow.frame.drop(TIME), flow.field(time)
+def _use_declared_time(flow: Flow, time: str, size: str, zone: str) -> None:
+    window = window_of(F.col(TIME), size, zone)
+    use_event_time(flow, time, zone, measure_range=True, is_late=is_closed(flow, window))
+    flow.frame, field = flow.frame.withColumn(WINDOW, window).drop(TIME), flow.field(time)
     if flow.watermark and isinstance(field.type, TimestampType) and len(field.path) == 1:
         # So that Spark frees the state of its own window() once the watermark has passed.
         flow.frame = flow.frame.withMetadata(field.name, flow.watermark[1])
@@ -184,7 +205,7 @@ def _combine(flow: Flow, found: Trace, declared: Declaration) -> None:
         flow.step,
         key=None if declared.by is None else tuple(key.name for key in keys),
         is_key_unique=False,
-        is_declared=declared.by is not None,
+        groups=tuple(map(frozenset, found.groups)),
         changing=frozenset(name for name, inputs in found.inputs.items() if flow.grain.can_change(inputs)),
     )
     if declared.window and declared.time:

@@ -19,11 +19,15 @@ def add_windows(flow: Flow, size: str, time: str, zone: str, closed_until: int =
     """Puts each row's window into WINDOW, and removes the dropped rows."""
     window = window_of(F.col(TIME), size, zone)
     flow.window_of = lambda moment: window_of(moment, size, zone)
-    is_late = F.unix_micros(window["end"]) <= closed_until if closed_until > -FOREVER else None
-    use_event_time(flow, time, zone, measure_range=True, is_late=is_late)
+    use_event_time(flow, time, zone, measure_range=True, is_late=is_closed(flow, window, closed_until))
     # With the watermark's mark on it, Spark frees a window's state once the watermark passes its end.
     marked = window.alias(WINDOW, metadata=flow.watermark[1] if flow.watermark else {})
     flow.frame = flow.frame.select("*", marked).drop(TIME)
+
+
+def is_closed(flow: Flow, window: Column, closed_until: int = -FOREVER) -> Column | None:
+    closed_until = max(closed_until, flow.constraints.watermark)
+    return F.unix_micros(window["end"]) <= closed_until if closed_until > -FOREVER else None
 
 
 def window_of(moment: Column, size: str, zone: str) -> Column:

@@ -1,7 +1,6 @@
 """A Cassandra table. A row's rank is its write timestamp, so Cassandra itself picks the winner."""
 
 import itertools
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,14 +19,13 @@ from twinspark.connectors.cassandra import failures  # noqa: F401
 from twinspark.connectors.cassandra.client import Cassandra, TableSchema, quote
 from twinspark.connectors.cassandra.table import CassandraTable
 from twinspark.connectors.cassandra.types import SPARK_TYPES, as_held, cql_type, parts_of
-from twinspark.connectors.fitting import SAMPLED_ROWS, FittingWriter
+from twinspark.connectors.fitting import FittingWriter
 from twinspark.errors import DataError, SchemaError
 from twinspark.model.ownership import with_writers, writers_in
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.spark.expressions import column, failure, text_of
 from twinspark.spark.watchdog import given_up_while_failing
 
-log = logging.getLogger(__name__)
 _WRITE_TIME = "twinspark_write_time"
 _MAX_KEY_BYTES = 65_535
 _KEYS_IN_A_QUERY = 20  # more would meet the guardrail of some hosted clusters
@@ -37,13 +35,13 @@ _SCANNED_FOR_ONE_QUERY = 10  # so many rows of a scan cost less than a query
 
 class CassandraWriter(FittingWriter):
     rows_in_a_lookup = 200_000
+    remembers_deletes = True
 
     def __init__(self, table: CassandraTable, settings: Settings) -> None:
         super().__init__(table, table.key, table.connection)
         self._keyspace, self._table = table.name.split(".")
         self._settings = settings
         self._ddl: list[str] = []
-        self._may_read = True
 
     def connect(self) -> None:
         self._cassandra = Cassandra(self._settings.connection(CassandraConnection, self.connection))
@@ -52,7 +50,7 @@ class CassandraWriter(FittingWriter):
             if not cassandra.has_keyspace(session, self._keyspace):
                 self._ddl = [cassandra.keyspace_ddl(session, self._keyspace, self._cassandra.connection.replication)]
             self._user_types = cassandra.user_types(session, self._keyspace) if self._existing else {}
-            self._write_times = self._sample_write_times(session)
+            self._may_read = self._existing is None or self._can_select(session)
             self._once_dropped = cassandra.dropped_columns(session, self._keyspace, self._table)
             self.writers = writers_in(cassandra.comment_of(session, self._keyspace, self._table))
         self.is_new = self._existing is None
@@ -76,22 +74,12 @@ class CassandraWriter(FittingWriter):
         self._keyspace, self._table, schema = cassandra.find_table(session, self._keyspace, self._table)
         return schema
 
-    def _sample_write_times(self, session: Any) -> list[int]:
-        types = self._existing.types if self._existing else {}
-        values = [
-            name
-            for name, kind in types.items()
-            if self._existing and name not in self._existing.key and kind in (*SPARK_TYPES, "decimal")
-        ]
-        if not values:
-            return []
-        times = ", ".join(f"WRITETIME({quote(name)}) AS t{index}" for index, name in enumerate(values))
+    def _can_select(self, session: Any) -> bool:
         try:
-            rows = session.execute(f"SELECT {times} FROM {self._quoted_name} LIMIT {SAMPLED_ROWS}")
+            session.execute(f"SELECT * FROM {self._quoted_name} LIMIT 1")
         except Unauthorized:  # a user who may write need not be allowed to read
-            self._may_read = False
-            return []
-        return [written for row in rows for written in row if written]
+            return False
+        return True
 
     def check(self) -> list[str]:
         output = self.output
@@ -118,27 +106,18 @@ class CassandraWriter(FittingWriter):
                 "with an earlier timestamp, even after TRUNCATE, and totals and a stream's rows are backdated.\n"
                 "Use a column of another name, or drop the table."
             )
-        self.warn_of_masking_rows(self._write_times)
-        for name in self._unfrozen_lists:
-            log.warning(
-                '"%s" is a list that is not frozen in %s. A write that is repeated after a crash or a failed task '
-                "leaves its items there twice, until the row is written again. A frozen<%s> column is safe.",
-                name,
-                self.name,
-                self._types[name],
-            )
         return self._ddl
-
-    @property
-    def _unfrozen_lists(self) -> list[str]:
-        """Of two writes with one timestamp, Cassandra keeps the items of both in such a column."""
-        return [name for name, kind in self._types.items() if kind.startswith("list<")]
 
     def _fit(self, field: T.StructField, kind: str) -> Column:
         if kind == "counter":
             raise SchemaError(
                 f'"{field.name}" is a counter in {self.name}. It can only be added to, so a repeated write would '
                 "count twice.\nWrite to a table with a bigint column."
+            )
+        if kind.startswith("list<"):
+            raise SchemaError(
+                f'"{field.name}" is a list that is not frozen in {self.name}, so a write that is repeated would leave '
+                f"its items there twice.\nWrite to a column of the type frozen<{kind}>."
             )
         if parts_of(kind)[0] in ("list", "set", "map", *self._user_types):
             if field.name in self.output.key:
@@ -208,10 +187,7 @@ class CassandraWriter(FittingWriter):
 
     def write(self, frame: DataFrame) -> None:
         options = self._cassandra.spark_options() | {"keyspace": self._keyspace, "table": self._table}
-        encoded = self.encode(frame)
-        if self._unfrozen_lists:  # rows with one key are known to be equal
-            encoded = encoded.dropDuplicates(self._primary_key)
-        rows = encoded.write.format("org.apache.spark.sql.cassandra").mode("append")
+        rows = self.encode(frame).write.format("org.apache.spark.sql.cassandra").mode("append")
         # The connector sends a write again without end while no node is up, or while they are overloaded.
         with given_up_while_failing(frame.sparkSession, self.identity):
             rows.options(**options, writetime=_WRITE_TIME).save()
@@ -283,6 +259,10 @@ class CassandraWriter(FittingWriter):
                 [(row.deleted_at or row.rank, *self._key_in_table_order(row)) for row in rows],
                 concurrency=16,
             )
+
+    def empty(self) -> None:
+        with self._cassandra.session() as session:
+            cassandra.run_ddl(session, f"TRUNCATE {self._quoted_name}")
 
     def _lookups(self, rows: Sequence[StoredRow]) -> list[tuple[Any, ...]]:
         """The parameters of each query. Keys that differ only in their last part share one."""

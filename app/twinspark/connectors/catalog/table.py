@@ -29,6 +29,9 @@ class SparkTable:
     key: Sequence[str] = ()
     partition_by: Names = ()
 
+    source_only = ("steps",)
+    sink_only = ("key", "partition_by")
+
     def __post_init__(self) -> None:
         name_parts(self.name)
         if "${" in self.name:

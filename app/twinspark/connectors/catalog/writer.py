@@ -17,7 +17,6 @@ from pyspark.sql import types as T
 from twinspark.config.settings import Settings
 from twinspark.connectors.catalog.client import CatalogTable, ConflictError
 from twinspark.connectors.catalog.table import SparkTable
-from twinspark.connectors.fitting import SAMPLED_ROWS
 from twinspark.connectors.frame_writer import FrameWriter
 from twinspark.errors import PipelineError, SchemaError
 from twinspark.model.ownership import with_writers, writers_in
@@ -76,9 +75,6 @@ class CatalogWriter(FrameWriter):
                 f"{self.name} lets a batch and a stream both insert one key.\n"
                 "Set its property write.merge.isolation-level to serializable."
             )
-        if self.output.is_growing_total and RANK_COLUMN in existing.names:
-            ranks = self.spark.table(self._table.quoted_name).select(RANK_COLUMN).take(SAMPLED_ROWS)
-            self.warn_of_masking_rows(rank for (rank,) in ranks if rank)
 
     def _cannot_merge(self) -> SchemaError:
         return SchemaError(

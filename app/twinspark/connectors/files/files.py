@@ -37,6 +37,9 @@ class Files:
     # As a sink
     key: Sequence[str] = ()
 
+    source_only = ("steps", "schema", "options")
+    sink_only = ("key",)
+
     def __post_init__(self) -> None:
         if self.format not in (None, "parquet", "csv", "json"):
             raise UsageError(f'the format of files is "parquet", "csv" or "json", not "{self.format}".')

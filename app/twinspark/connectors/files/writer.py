@@ -141,8 +141,8 @@ class FilesWriter(FrameWriter):
         paths = parquet_files(self._folder)
         return self._layout.load(self._folder, paths if keys is None else may_hold(self._layout, keys, paths))
 
-    def is_costly_to_scan(self) -> bool:
-        return self._layout.is_by_place or self._layout.buckets > 1
+    def rows_replaced(self) -> int:
+        return 0 if self.is_new else self.held(None).count()
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
         with self._folder.locked() as check_lock:

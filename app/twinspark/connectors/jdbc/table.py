@@ -34,6 +34,9 @@ class JdbcTable:
     key: Sequence[str] = ()
     batchsize: int = 1000
 
+    source_only = ("steps", "partition_by", "partitions")
+    sink_only = ("key", "batchsize")
+
     def __post_init__(self) -> None:
         if bool(self.name) == bool(self.query):
             raise UsageError("a JdbcTable takes either a table's name or query=, and not both.")

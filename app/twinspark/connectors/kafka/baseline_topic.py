@@ -6,7 +6,6 @@ what has become needless.
 """
 
 import json
-import logging
 import random
 import time
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.formats.read_schema import UNDECODED
@@ -29,7 +29,6 @@ from twinspark.model.source import ReadRequest
 from twinspark.spark.expressions import columns, from_json, to_json
 from twinspark.spark.hidden_columns import ORIGIN
 
-log = logging.getLogger(__name__)
 SUFFIX = ".baseline"
 _INDEX, _ROWS = 0, 1
 _KEY, _NOTE_KEY = b"twinspark-baseline", b"twinspark-batch"
@@ -99,7 +98,7 @@ class BaselineTopic:
             try:
                 self._kafka.delete_records(self._name, before)
             except ServerError as refusal:
-                log.warning("old baselines stay in %s: %s", self, refusal)
+                warn("old-baselines-kept", f"old baselines stay in {self}: {refusal}")
 
     def note_batch(self, note: BatchNote) -> None:
         self.prepare()
@@ -111,7 +110,7 @@ class BaselineTopic:
         start = max(self._kafka.offsets(self._name).first[_INDEX], end - _RECORDS_WITH_THE_LAST_NOTE)
         records = self._kafka.consume(self._name, {_INDEX: start}, {_INDEX: end})
         notes = [json.loads(each.value() or b"") for each in records if each.key() == _NOTE_KEY]
-        return next((BatchNote(**each) for each in reversed(notes) if each["version"] == BatchNote.version), None)
+        return next((BatchNote(**each) for each in reversed(notes) if each["version"] <= BatchNote.version), None)
 
     def read(self, spark: SparkSession, part: Part, as_stream: bool = False) -> DataFrame:
         reader = TopicReader(self._topic, self._settings)

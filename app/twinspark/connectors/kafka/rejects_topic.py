@@ -1,15 +1,14 @@
 """Reads a rejects topic back, without Spark."""
 
-import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from twinspark.config.notices import warn
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.formats.decoding import Decoder
 from twinspark.errors import ServerError, SetupError
 from twinspark.model.counts import Reject
 
-log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 HEADER_PREFIX = "twinspark-"
 
@@ -27,7 +26,7 @@ def with_fields(rejects: Iterable[Reject], decoder: Decoder) -> Iterator[tuple[R
         try:
             yield reject, decoder.decode(reject.value) if is_up else None
         except ServerError as outage:
-            log.warning("the records' fields are not shown: %s", outage)
+            warn("fields-not-shown", f"the records' fields are not shown: {outage}")
             is_up = False
             yield reject, None
 

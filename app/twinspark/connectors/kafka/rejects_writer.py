@@ -3,12 +3,11 @@
 Format 1: the key and value are the record's own bytes, and headers hold the rest.
 """
 
-import logging
-
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from twinspark.config.connections import KafkaConnection
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.reader import TopicReader
@@ -18,8 +17,6 @@ from twinspark.connectors.kafka.writer import headers, produce
 from twinspark.errors import ServerError
 from twinspark.model.pipeline import Rejects
 from twinspark.model.source import Reader, Source
-
-log = logging.getLogger(__name__)
 
 
 class RejectsWriter:
@@ -37,7 +34,10 @@ class RejectsWriter:
             return cls(rejects, reader.topic, reader.kafka.topic_id(reader.topic.name), reader.kafka)
         connection = live.connection if isinstance(live, Topic) else None
         if not settings.has(KafkaConnection, connection):
-            log.warning("there is no Kafka connection, so the rejected rows stay only in %s.", reader.source)
+            warn(
+                "rejects-not-copied",
+                f"there is no Kafka connection, so the rejected rows stay only in {reader.source}.",
+            )
             return None
         return cls(rejects, reader.source, str(reader.source), Kafka(settings.connection(KafkaConnection, connection)))
 
@@ -48,7 +48,10 @@ class RejectsWriter:
             if isinstance(reader, TopicReader):
                 reader.kafka.create_topic(str(rejects.topic), 1, for_large_records=True, only_check=True)
         except ServerError as refusal:
-            log.warning("the first rejected record will fail the run, unless that topic is created: %s", refusal)
+            warn(
+                "no-rejects-topic",
+                f"the first rejected record will fail the run, unless that topic is created: {refusal}",
+            )
 
     def write(self, rejects: DataFrame) -> None:
         self._kafka.create_topic(self.topic, partitions=1, for_large_records=True)

@@ -45,6 +45,9 @@ class Topic:
     key: Sequence[str] = ()
     partitions: int | None = None
 
+    source_only = ("steps", "since", "until", "envelope", "latest", "schema")
+    sink_only = ("key", "partitions")
+
     def __post_init__(self) -> None:
         if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", self.name):
             raise UsageError(f'"{self.name}" is not a topic name. Kafka allows letters, digits, ".", "_" and "-".')

@@ -35,7 +35,6 @@ from twinspark.spark.keys import with_placeholders
 MESSAGE_KEY = "_key"
 _ENCODE = "twinspark_encode_avro"
 _RECORD_OVERHEAD_BYTES = 400  # its headers, and those of the batch around it
-_RECORDS_SCANNED_UNASKED = 1_000_000
 _V1_SOURCES = "spark.sql.sources.useV1SourceList"
 _PRODUCER_OPTIONS = {
     "kafka.acks": "all",
@@ -96,6 +95,8 @@ class TopicWriter(FittingWriter):
     def __init__(self, topic: Topic, settings: Settings) -> None:
         super().__init__(topic, topic.key, topic.connection)
         self.topic, self._settings = topic, settings
+        if topic.format == "protobuf":
+            raise SchemaError(f"{topic} is a sink here, and twinspark cannot write Protobuf.\nLeave format= out.")
 
     def connect(self) -> None:
         topic, settings = self.topic, self._settings
@@ -261,9 +262,6 @@ class TopicWriter(FittingWriter):
         values = {name: fields.get(field) for name, field in self._names.items()}
         key = (as_text(part) if isinstance(part := values[name], dict | list) else part for name in self.output.key)
         return StoredRow(tuple(key), values, rank, pipeline, place)
-
-    def is_costly_to_scan(self) -> bool:
-        return self.kafka.offsets(self.topic.name).size > _RECORDS_SCANNED_UNASKED
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
         # A millisecond after the row's own rank, so that any later write of the key outranks the tombstone.

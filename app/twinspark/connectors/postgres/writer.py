@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from pyspark.sql import types as T
 
 from twinspark.config.connections import JdbcConnection
 from twinspark.config.settings import Settings
-from twinspark.connectors.fitting import SAMPLED_ROWS, FittingWriter
+from twinspark.connectors.fitting import FittingWriter
 from twinspark.connectors.jdbc import failures  # noqa: F401
 from twinspark.connectors.jdbc.client import Database
 from twinspark.connectors.jdbc.table import JdbcTable
@@ -25,7 +24,6 @@ from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.spark.expressions import failure, is_nested, text_of, to_json
 
-log = logging.getLogger(__name__)
 _NUL_IN_JSON = r"(?<!\\)(\\\\)*\\u0000"
 _SCANNED_FOR_ONE_LOOKUP = 100
 _SURELY_INDEXED_BYTES = 2500  # an index entry takes 2,704 at most
@@ -103,15 +101,12 @@ class PostgresWriter(FittingWriter):
         if lacking := [column.name for column in columns if column.required and column.name not in written]:
             raise SchemaError(f"{self.name} requires {', '.join(lacking)}, which the rows lack.")
         if caseless := [column.name for column in columns if column.name in key and column.type == "citext"]:
-            log.warning(
-                "keys of %s that differ only in case overwrite each other, as %s is citext.", self.name, caseless[0]
+            raise SchemaError(
+                f'the key "{caseless[0]}" is citext in {self.name}, so keys that differ only in case would overwrite '
+                "each other.\nMake it a text column, and use steps.lower or steps.upper."
             )
         if all(column.name != RANK_COLUMN for column in columns):
             self._ddl = [f"ALTER TABLE {self._table} ADD COLUMN IF NOT EXISTS {RANK_COLUMN} bigint"]
-        elif self.output.is_growing_total:  # nothing else can be masked here, as only twinspark writes ranks
-            with self._postgres.transaction() as cursor:
-                cursor.execute(f"SELECT {RANK_COLUMN} FROM {self._table} LIMIT {SAMPLED_ROWS}")
-                self.warn_of_masking_rows([rank for (rank,) in cursor if rank])
 
     def _upsert(self, names: list[str], key: list[str]) -> str:
         updates = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in names if name not in key)

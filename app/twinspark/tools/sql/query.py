@@ -16,9 +16,9 @@ from twinspark.errors import BadRecordError, UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.effect import Operator
 from twinspark.model.pipeline import Rejects, is_change_log
+from twinspark.model.reject_limit import RejectLimit
 from twinspark.model.sink import Sink
 from twinspark.model.text import plural
-from twinspark.model.units import RejectLimit
 from twinspark.run.adhoc import name_after
 from twinspark.run.refusals import report_missing_beginning
 from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
@@ -96,7 +96,6 @@ def run_sql(
             report_missing_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
 
         for scan in selection.scans:
-            scan.warn_of_changes()
             if sinks and selection.query.has_star and UNREAD in scan.records.columns and not dry_run:
                 scan.account()  # names the fields that a copy would lack
 

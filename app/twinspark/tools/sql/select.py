@@ -12,11 +12,10 @@ from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
 from twinspark.config.settings import Settings
-from twinspark.model.counts import Counts, Outcome
+from twinspark.model.counts import Counts
 from twinspark.model.source import ReadRequest
 from twinspark.model.tally import tally
 from twinspark.plan.compiler import compile_plan
-from twinspark.run.refusals import remarks_on
 from twinspark.spark.expressions import temporary_views
 from twinspark.spark.tracing import as_input, thread_through, trace
 from twinspark.steps.counters import Counters
@@ -38,17 +37,7 @@ class Scan:
         plan = compile_plan(self.table.reader, self.records)
         (counted := plan.frame.agg(F.count("*"))).collect()
         readings = plan.counters.read_batch(counted)
-        for subject, remark in remarks_on(self.table.reader, plan.counters.places, readings).items():
-            if subject != "source":  # which `warn_of_changes` has covered
-                log.warning(remark)
         return tally(plan.counters.places, readings), plan.counters
-
-    def warn_of_changes(self) -> None:
-        """A clean query counts nothing, so the topic's sample stands in."""
-        if isinstance(self.table, TopicTable):
-            found = sum(record.value() is None for record in self.table.reader.inspector.sample)
-            for remark in self.table.reader.remarks(Counts(found, Counter({Outcome("", "tombstones"): found}))):
-                log.warning(remark)
 
 
 class Selection:

@@ -18,6 +18,7 @@ import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression;
 import org.apache.spark.sql.catalyst.plans.logical.Aggregate;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.plans.logical.Union;
 
 /** The operators between a step's input and its result, and which input columns each result depends on. */
 final class Facts {
@@ -29,6 +30,9 @@ final class Facts {
 
     final int reads;
     private boolean roundsTwice;
+    private boolean addsRows;
+    private boolean readsAStream;
+    private final Groups groups = new Groups();
     private final LogicalPlan plan;
     private final Map<ExprId, Set<String>> inputsOf = new HashMap<>();
     private final Map<ExprId, String> inputNames = new HashMap<>();
@@ -59,6 +63,13 @@ final class Facts {
 
     private void note(LogicalPlan node, Operator operator) {
         operators.add(operator);
+        groups.follow(node);
+        for (LogicalPlan other : children(node)) {
+            if (Operator.reads(other) == 0) {
+                addsRows |= node instanceof Union;
+                readsAStream |= other.isStreaming();
+            }
+        }
         Set<String> used = new TreeSet<>();
         for (Expression expression : expressions(node)) {
             Set<String> inputs = inputs(expression, node instanceof Aggregate);
@@ -114,7 +125,10 @@ final class Facts {
                 "inputs", inputs,
                 "unchanged", unchanged,
                 "selects_by", selectsBy,
-                "rounds_twice", roundsTwice);
+                "rounds_twice", roundsTwice,
+                "adds_rows", addsRows,
+                "reads_a_stream", readsAStream,
+                "groups", groups.shownBy(output(plan)));
         return new ObjectMapper().valueToTree(facts).toString();
     }
 }

@@ -19,6 +19,7 @@ import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.NamedExpression;
+import org.apache.spark.sql.catalyst.plans.logical.Aggregate;
 import org.apache.spark.sql.catalyst.plans.logical.Deduplicate;
 import org.apache.spark.sql.catalyst.plans.logical.Distinct;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
@@ -42,12 +43,14 @@ final class Rewriter {
     private final Facts facts;
     private final List<String> carried;
     private String counter; // empty if none is wanted, or once it is placed
+    private String windowZone; // of a declared window. Empty if there is none, or once it is checked
 
-    Rewriter(SparkSession spark, Facts facts, List<String> carried, String counter) {
+    Rewriter(SparkSession spark, Facts facts, List<String> carried, String counter, String windowZone) {
         this.spark = spark;
         this.facts = facts;
         this.carried = carried;
         this.counter = counter;
+        this.windowZone = windowZone;
     }
 
     LogicalPlan rewrite(LogicalPlan plan) {
@@ -71,6 +74,10 @@ final class Rewriter {
         // One more column would change what these do, so they get exactly the columns that they had.
         if (operator.combines() || operator == Operator.UNKNOWN || node instanceof Distinct || node instanceof Union) {
             LogicalPlan below = operator.combines() && facts.reads == 1 ? counted(child) : child.plan();
+            if (node instanceof Aggregate aggregate && !windowZone.isEmpty()) {
+                below = DeclaredWindow.checked(spark, aggregate, below, windowZone);
+                windowZone = "";
+            }
             children.set(ours, project(output(children.get(ours)), List.of(), below));
             return new Threaded(withChildren(node, children), List.of());
         }

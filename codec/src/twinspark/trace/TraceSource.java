@@ -1,5 +1,6 @@
 package twinspark.trace;
 
+import java.util.List;
 import org.apache.spark.sql.SQLContext;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.optimizer.InlineCTE;
@@ -24,8 +25,8 @@ public final class TraceSource implements RelationProvider {
         plan = Versions.make(InlineCTE.class).apply(plan);
         Facts facts = Facts.of(plan);
         if (options.contains("rewritten")) {
-            Rewriter rewriter =
-                    new Rewriter(spark, facts, Schemas.strings(options.apply("carry")), options.apply("counter"));
+            List<String> carried = Schemas.strings(options.apply("carry"));
+            Rewriter rewriter = new Rewriter(spark, facts, carried, options.apply("counter"), options.apply("zone"));
             Versions.frameOf(spark, rewriter.rewrite(RoundingOnce.apply(plan)))
                     .createOrReplaceTempView(options.apply("rewritten"));
         }

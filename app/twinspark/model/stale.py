@@ -1,0 +1,92 @@
+"""What a batch does about each stored row that it does not produce."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from twinspark.model.coverage import FOREVER
+from twinspark.model.ownership import Scope, owner_of
+from twinspark.model.rank import is_from_batch, is_ours
+from twinspark.model.sink import StoredRow
+
+_DAY = 86_400 * 10**6
+
+
+class Fate(enum.Enum):
+    GOES = enum.auto()
+    STAYS = enum.auto()  # it is another run's to judge
+    OLDER = enum.auto()  # of a day before all that the source has: history may have been purged
+    NEWER = enum.auto()  # of a time after all that it has: history may have been cut short
+    UNCLAIMED = enum.auto()  # twinspark wrote it, but nothing says for which pipeline
+    FOREIGN = enum.auto()  # something else wrote it
+
+
+@dataclass
+class Produced:
+    """The rows of a batch, as far as they decide about the others."""
+
+    has_windows: bool
+    ranks: dict[tuple[Any, ...], int] = field(default_factory=dict)  # by key
+    window_ranks: dict[int, int] = field(default_factory=dict)  # by each window's start
+    first: int = FOREVER  # event times
+    last: int = -FOREVER
+
+    @classmethod
+    def of(cls, rows: Iterable[StoredRow], scope: Scope, has_windows: bool) -> "Produced":
+        produced = cls(has_windows)
+        for row in rows:
+            produced.ranks[row.key] = row.rank or 0
+            if (time := scope.time_of(row)) is not None:
+                produced.first, produced.last = min(produced.first, time), max(produced.last, time)
+                if has_windows:
+                    produced.window_ranks[time] = row.rank or 0
+        return produced
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """The rules for one sink."""
+
+    scope: Scope
+    pipeline: str
+    writers: Mapping[str, int]
+    produced: Produced
+    has_range: bool = False  # the user has said which times the source has
+    prune: bool = False
+    adopt: bool = False
+
+    def is_own(self, row: StoredRow) -> bool:
+        owner = owner_of(row, self.pipeline, self.writers, self.scope.cut_at)
+        return self.scope.is_earlier_run(row) and (owner == "us" or (owner == "unknown" and self.adopt))
+
+    def is_asked_about(self, row: StoredRow) -> bool:
+        return not self.has_range or self.scope.has_time_of(row)
+
+    def fate_of(self, row: StoredRow) -> Fate:
+        """For a row whose key is not produced."""
+        scope = self.scope
+        if row.rank is None or not is_ours(row.rank):
+            return (Fate.GOES if self.adopt else Fate.FOREIGN) if self.is_asked_about(row) else Fate.STAYS
+        if not scope.is_earlier_run(row) or owner_of(row, self.pipeline, self.writers, scope.cut_at) == "other":
+            return Fate.STAYS
+        fate = self._by_time(row, row.rank)
+        return fate if fate is Fate.STAYS or self.is_own(row) else Fate.UNCLAIMED
+
+    def _by_time(self, row: StoredRow, rank: int) -> Fate:
+        produced, time = self.produced, self.scope.time_of(row)
+        # Had the batch produced this key, it would have replaced the row along with the others of its window.
+        if time is not None and rank <= produced.window_ranks.get(time, -FOREVER):
+            return Fate.GOES
+        if not self.scope.has_time_of(row):
+            is_newer = time is not None and time > produced.last and is_from_batch(rank)
+            return Fate.NEWER if is_newer and not (self.has_range or self.scope.is_log) else Fate.STAYS
+        if time is None or produced.has_windows or self.has_range or self.prune or self.scope.is_log:
+            return Fate.GOES
+        if time // _DAY < produced.first // _DAY:
+            return Fate.OLDER
+        return Fate.NEWER if time // _DAY > produced.last // _DAY else Fate.GOES
+
+
+def is_most(going: int, stored: int) -> bool:
+    return going * 2 > stored
