@@ -29,10 +29,17 @@ def twinspark_json(*arguments, status=0):
     return json.loads(twinspark(*arguments, "--format", "json", status=status).stdout)
 
 
+def lacking(what):
+    """Skips a test that cannot run here. CI has all that the tests need, so there a skip would hide a broken setup."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(what)
+    pytest.skip(what)
+
+
 def shared_data(path):
     file = ROOT.parent / "shared" / "data" / path
     if not file.exists():
-        pytest.skip(f"the real data set {path} is not beside this checkout")
+        lacking(f"the real data set {path} is not beside this checkout")
     return file
 
 
