@@ -1,4 +1,4 @@
-"""Pipelines that the released commit starts and main goes on with. As a program, it runs each of them once."""
+"""Pipelines that 9754acb starts and main goes on with. As a program, it runs each of them once."""
 
 import sys
 
@@ -42,4 +42,3 @@ if __name__ == "__main__":
     twinspark.run_batch(pipelines(topic)["total"], max_rejects=1)
     for pipeline in pipelines(topic).values():
         twinspark.run_stream(pipeline, once=True)
-    print(twinspark.__file__)
