@@ -3,13 +3,14 @@
 import re
 import runpy
 import shlex
+from collections import Counter
 from decimal import Decimal
 
 import click
 import pytest
 
 from support.commands import ROOT, twinspark
-from support.manual import Reader, blocks
+from support.manual import Reader, blocks, has_rows, run_example, shows
 from support.payments import decimal, record, totals
 from support.servers import avro_body, eventually, framed
 from twinspark import Settings
@@ -39,10 +40,10 @@ def test_the_readme_and_the_starter_jobs_own_test(servers, reader):
     [(_, table)] = blocks("README.md", "text")
     shown = {currency: Decimal(total) for currency, total, *_ in map(str.split, table.splitlines()[2:])}
     served = servers.cql("SELECT * FROM twinspark.aggregated_payments")
-    assert totals(served, total="agg_amount") == shown
+    assert shown and totals(served, total="agg_amount") == shown
     runpy.run_path("my_job/test_job.py")["test_payments_are_cleansed_and_summed_by_day"]()
     assert "exists already" in twinspark("init", "my_job", status=1).stderr
-    assert twinspark("demo").stdout in (ROOT / "README.md").read_text()  # a second run doubles nothing
+    assert twinspark("demo").stdout == table  # a second run doubles nothing
 
 
 @pytest.mark.slow
@@ -73,10 +74,16 @@ def test_the_other_pages(servers, reader):
 
     for page in BY_THEMSELVES:
         reader.follow(f"docs/{page}.md")
-    for _, block in blocks("docs/reference/sql.md", "sql"):
-        for statement in block.splitlines():
-            twinspark("sql", statement)
+    statements = [line for _, block in blocks("docs/reference/sql.md", "sql") for line in block.splitlines()]
+    assert statements
+    for statement in statements:
+        run_example("sql", statement)
 
+    paid = Counter()
+    for each in servers.records("cc_payments"):
+        paid[each["currency"]] += each["amount"]
+    assert paid and totals(servers.sql("SELECT * FROM by_currency")) == paid
+    assert servers.sql("SELECT count(*) FROM some_payments") == [{"count": 100}]
     assert [(row["id"], row["amount"]) for row in servers.sql("SELECT * FROM orders_copy ORDER BY id")] == [
         (1, 6),
         (2, 7),
@@ -90,7 +97,40 @@ def test_no_page_with_an_example_is_left_out():
     # tests/test_own_connector.py runs the first. The others quote a line of a test, and of a step.
     followed |= {"docs/how-to/own-connector", "docs/reference/dialects", "docs/architecture"}
 
-    assert {str(page.with_suffix("")) for page in PAGES if blocks(page, "sh", "python")} == followed
+    assert {str(page.with_suffix("")) for page in PAGES if blocks(page, "sh", "python", "text")} == followed
+    assert [page.name for page in PAGES if blocks(page, "sql")] == ["sql.md"]
+
+
+@pytest.mark.quick
+def test_every_example_is_of_a_kind_that_is_checked():
+    for page in PAGES:
+        fences = re.findall(r"^\s*```", (ROOT / page).read_text(), re.MULTILINE)
+        examples = blocks(page, "sh", "python", "text", "sql", "toml", "console")
+        diagrams = [block for _, block in blocks(page, "") if "─" in block]
+
+        assert len(fences) == 2 * len(examples + diagrams), page
+        assert all(block.strip() for _, block in examples), page
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("expected", ["", "...\n", "...\n---  --\n...\n"])
+def test_a_page_that_shows_no_text_is_refused(expected):
+    with pytest.raises(AssertionError, match="shows no text"):
+        shows(expected, "")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("printed", ["", "\n", "a  b\n-  -\n", "a,b\n", '{"rows": []}', "{}"])
+def test_output_without_rows_passes_for_nothing(printed):
+    assert not has_rows(printed) and not shows("...\n1  2\n...", printed)
+
+
+@pytest.mark.quick
+def test_an_example_that_prints_no_row_fails(servers, name):
+    servers.sql(f"CREATE TABLE {name} (n int)")
+
+    with pytest.raises(AssertionError, match="printed too little"):
+        run_example("show", f"jdbc:{name}")
 
 
 @pytest.mark.quick
@@ -102,7 +142,8 @@ def test_commands_for_a_cluster_have_only_real_options():
     for name, *arguments in commands:
         known = twinspark(name, "--help").stdout + (twinspark("stream", "--help").stdout if name == "submit" else "")
         known += twinspark(name, arguments[0], "--help").stdout if name == "stack" else ""
-        assert [word for word in arguments if word.startswith("-") and word not in known] == []
+        options = re.findall(r"(?<!\S)--?[\w-]+", known)
+        assert options and [word for word in arguments if word.startswith("-") and word not in options] == []
 
 
 @pytest.mark.quick
@@ -111,7 +152,9 @@ def test_settings_files_are_valid(tmp_path, monkeypatch):
     (tmp_path / "secrets").mkdir()
     for file in ("secrets/kafka", "ca.pem"):
         (tmp_path / file).write_text("x")
-    for _, block in (each for page in PAGES for each in blocks(page, "toml")):
+    examples = [block for page in PAGES for _, block in blocks(page, "toml")]
+    assert examples
+    for block in examples:
         for variable in re.findall(r"env:(\w+)", block):
             monkeypatch.setenv(variable, "a-value-from-outside")
         (tmp_path / "twinspark.toml").write_text(block)
@@ -124,6 +167,7 @@ def test_settings_files_are_valid(tmp_path, monkeypatch):
 def test_the_generated_reference_is_up_to_date():
     pages = runpy.run_path(str(ROOT / "scripts" / "reference.py"))["pages"]()
 
+    assert {page.stem for page in pages} >= {"commands", "steps", "settings"}
     assert [page.name for page, content in pages.items() if page.read_text() != content] == [], "run: make docs"
 
 
@@ -136,9 +180,12 @@ def test_every_commands_help_has_an_example():
 
 @pytest.mark.quick
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / each for each in PAGES):
-        for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
-            target = page.parent / (file or page.name)
+    links = {page: re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", (ROOT / page).read_text()) for page in PAGES}
+
+    assert sum(map(len, links.values())) > 50
+    for page, its_links in links.items():
+        for file, anchor in its_links:
+            target = ROOT / page.parent / (file or page.name)
             assert target.exists(), f"{page.name} links to {file}"
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], page.name

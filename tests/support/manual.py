@@ -1,5 +1,6 @@
 """Follows the manual's pages as a reader would, and checks that each command prints what the page shows."""
 
+import json
 import re
 import runpy
 import shlex
@@ -15,6 +16,7 @@ from support.servers import eventually
 from twinspark.cli import main
 
 _ONLY_LOOKING = ("show", "status")
+_WITH_ROWS = ("aggregate", "batch", "demo", "describe", "load", "rejects", "show", "sql", "status", "tail", "topics")
 
 
 def blocks(page, *kinds):
@@ -22,14 +24,34 @@ def blocks(page, *kinds):
     return [(kind, block) for kind, block in found if kind in kinds]
 
 
+def _squeezed(text):
+    return "\n".join(" ".join(line.split()) for line in text.strip().splitlines() if line.strip("- "))
+
+
 def shows(expected, printed):
     """Three dots stand for any text. Neither spaces nor the dashes under a header count."""
+    assert re.search(r"\w", expected), "the page shows no text, so any output would do"
+    parts = (re.escape(part.strip()) for part in _squeezed(expected).split("..."))
+    return re.fullmatch(".*".join(parts), _squeezed(printed), re.DOTALL) is not None
 
-    def squeezed(text):
-        return "\n".join(" ".join(line.split()) for line in text.strip().splitlines() if line.strip("- "))
 
-    parts = (re.escape(part.strip()) for part in squeezed(expected).split("..."))
-    return re.fullmatch(".*".join(parts), squeezed(printed), re.DOTALL) is not None
+def has_rows(printed):
+    """A header alone is none."""
+    if printed.startswith("{"):
+        fields = json.loads(printed)
+        return bool(fields.get("rows", fields))
+    return len(_squeezed(printed).splitlines()) > 1
+
+
+def run_example(*arguments, status=0):
+    """Runs a command whose output a page may not show. It must still print something, and rows if it is for that."""
+    result = twinspark(*arguments, status=status)
+    lists_differences = arguments[0] in ("audit", "verify") and status
+    only_reports = any(each == "--dry-run" or each.startswith("INSERT") for each in arguments)
+    needs_rows = lists_differences or (arguments[0] in _WITH_ROWS and not only_reports)
+    is_enough = has_rows(result.stdout) if needs_rows else result.output.strip()
+    assert is_enough, f"twinspark {shlex.join(arguments)} printed too little:\n{result.output}"
+    return result.stdout
 
 
 class Reader(ExitStack):
@@ -40,9 +62,13 @@ class Reader(ExitStack):
         self._port, self._stream, self._names = str(free_port()), None, {}
 
     def follow(self, page):
+        assert blocks(page, "sh", "python"), f"{page} has no example"
         last = printed = None
         for kind, block in blocks(page, "sh", "text", "python"):
+            assert block.strip(), f"{page} has an empty example"
+            assert kind != "text" or last, f"{page} shows output that follows no command"
             if kind == "python":
+                last = None
                 Path("example.py").write_text(block)
                 self._names = runpy.run_path("example.py", self._names)
             elif kind == "text" and not shows(block, printed):
@@ -60,7 +86,8 @@ class Reader(ExitStack):
         _, *arguments = shlex.split(command, comments=True)
         if "# leave it running" in command:
             return self._start(arguments)
-        return twinspark(*arguments, status=int("# exits with 1" in command)).stdout
+        exits = re.search(r"# exits with (\d)", command)
+        return run_example(*arguments, status=int(exits[1]) if exits else 0)
 
     def _start(self, arguments):
         self.stop_stream()
