@@ -1,11 +1,13 @@
 PYTHON ?= python3
 SEQUENCES ?= 200
 SPARKS ?= 3.5.10 4.0.5 4.1.4 4.2.1
+# The slow tests of these files are what CI runs after `make test`.
+PROMISES := tests/test_who_wins.py tests/test_sequences.py tests/test_crashes.py $(wildcard tests/test_released*.py tests/test_safe_*.py)
 BIN := .venv/bin
 JAR := app/twinspark/_built/twinspark.jar
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-slow law-test test-quick test-deploy test-matrix docs lint crash-test bench servers
+.PHONY: install demo test test-promises test-slow law-test test-quick test-deploy test-matrix docs lint crash-test bench servers
 
 install: $(JAR)
 
@@ -14,6 +16,9 @@ demo: install
 
 test: lint servers
 	$(BIN)/pytest -m "not slow and not deploy"
+
+test-promises: install servers
+	$(BIN)/pytest -m "slow and not deploy" --durations 20 $(PROMISES)
 
 test-slow: install servers
 	$(BIN)/pytest -m slow
