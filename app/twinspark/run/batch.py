@@ -254,5 +254,7 @@ class Batch:
             result.row_count, collected = sinks.count_rows(frame)
         if plan.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
             result.collected = sort_by(rows if is_one_job else collect(result.frame), plan.columns, plan.default_key)
-        result.counts = on_server[1] if on_server else whole.count(collected, sinks.writers)
+        if on_server:
+            source.counts = on_server[1]
+        result.counts = source.counts if on_server else whole.count(collected, sinks.writers)
         return frame

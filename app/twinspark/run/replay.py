@@ -61,15 +61,15 @@ class Replay:
         """A copy that differs is found only beside its first copy, so the search goes back until it has them all."""
         if not self._has_offsets:
             return gathered_rejects(self.planned.plan.frame.sparkSession, readings)
-        own = start = self._start()
-        rejects, lookback = self._plan(start, self._end)[1].counters.rejects, _LOOKBACK
-        while self.planned.plan.counters.deduplicates and rejects.count() < counted:
-            if start == (start := self._start(lookback)):
-                break
-            first_own = F.coalesce(*(F.when(F.col("partition") == p, offset) for p, offset in own.items()))
+        if not self.planned.plan.counters.deduplicates:
+            return self._plan(self._start(), self._end)[1].counters.rejects
+        first_own = F.coalesce(*(F.when(F.col("partition") == p, offset) for p, offset in self._start().items()))
+        lookback = _LOOKBACK
+        while True:
+            start, lookback = self._start(lookback), lookback * _GROWTH
             rejects = self._plan(start, self._end)[1].counters.rejects.where(F.col("offset") >= first_own)
-            lookback *= _GROWTH
-        return rejects
+            if start == self._start(lookback) or rejects.count() >= counted:
+                return rejects
 
     def amounts(self, of_earlier_records: bool = False) -> tuple[Counts, dict[str, Amounts]]:
         """Of its own records, or of those just before them."""

@@ -7,7 +7,7 @@ from pyspark.errors import PySparkException
 
 from twinspark.errors import PipelineError, TwinsparkError
 from twinspark.model.source import Transform
-from twinspark.spark.errors import summary
+from twinspark.spark.errors import summary, translate
 from twinspark.steps.flow import Flow
 from twinspark.steps.mentions import is_users_own, name_of, named_by
 from twinspark.steps.step import Step
@@ -32,6 +32,8 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
         except TwinsparkError:
             raise
         except (PySparkException, Py4JJavaError) as error:
+            if isinstance(own := translate(error), PipelineError) and "\n" in str(own):  # it has advice
+                raise PipelineError(f"{flow.step}: {own}") from error
             raise PipelineError(f"{flow.step}: {summary(error)}\nIts input's fields: {', '.join(columns)}") from error
         except Exception as error:
             raise PipelineError(f"{flow.step} raised {type(error).__name__}: {error}") from error

@@ -17,7 +17,7 @@ from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
 from twinspark.steps.values import MONEY, convert
 
-_POSITION, _FIRST, _SEEN = "__position", "__first", "__seen"
+_POSITION, _FIRST, _DIFFERS, _SEEN = "__position", "__first", "__differs", "__seen"
 _OF_AN_ARCHIVE = {"_partition": "int", "_offset": "long", "_ts": "timestamp"}
 
 
@@ -47,21 +47,25 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
         theirs = seen.select(*(F.col(name).alias(f"{_SEEN}{name}") for name in [*key, VERSION]))
         is_same_key = [F.col(name).eqNullSafe(F.col(f"{_SEEN}{name}")) for name in key]
         flow.frame = flow.frame.join(theirs, is_same_key, "left")
-        _drop_copies(flow, F.col(f"{_SEEN}{TIME}").isNull(), F.col(f"{_SEEN}{VERSION}"), reason)
+        flow.reject_where(F.when(F.col(VERSION) != F.col(f"{_SEEN}{VERSION}"), reason))
+        flow.keep_where(F.col(f"{_SEEN}{TIME}").isNull(), "duplicates")
         flow.frame = flow.frame.drop(*theirs.columns)
-    if not flow.is_stream or flow.constraints.compares_copies:
-        _keep_first_copy(flow, key, reason)
-    flow.remove_dropped()
+    if not flow.is_stream:
+        _drop_equal_copies(flow, key)
+        flow.reject_where(F.when(F.col(_DIFFERS), reason))
+        flow.remove_dropped()
+    elif flow.constraints.compares_copies:
+        # Spark's state drops a row without a word. So one state drops equal copies, and a second those that differ.
+        _drop_equal_copies(flow, key)
+        _drop_by_state(flow, [*key, VERSION], Outcome(flow.step, "duplicates"))
+        flow.reject_where(F.when(F.col(_DIFFERS), reason))
+        _drop_by_state(flow, key, Outcome(flow.step, "rejected"))
+    else:
+        _drop_by_state(flow, key, Outcome(flow.step, "duplicates"))
     if earlier:
         own = flow.frame.select(*key, VERSION)
         flow.partials.keys.append(own if seen is None or flow.is_stream else united(own, seen))
-    # Spark's state drops a row without a word. So one state drops equal copies, and a second those that differ.
-    if flow.is_stream and flow.constraints.compares_copies:
-        _drop_by_state(flow, [*key, VERSION], Outcome(flow.step, "duplicates"))
-        _drop_by_state(flow, key, Outcome(flow.step, "rejected"))
-    elif flow.is_stream:
-        _drop_by_state(flow, key, Outcome(flow.step, "duplicates"))
-    flow.frame = flow.frame.drop(*key, VERSION)
+    flow.frame = flow.frame.drop(*key, VERSION, _DIFFERS)
     if flow.counters and flow.is_counting:
         flow.counters.deduplicates = True
 
@@ -78,8 +82,11 @@ def _version(flow: Flow, names: list[str]) -> Column:
     return F.xxhash64(F.lit(0), *values)
 
 
-def _keep_first_copy(flow: Flow, key: list[str], reason: Column) -> None:
-    """Offsets order the copies in a partition, and timestamps the partitions. A stream orders each micro-batch."""
+def _drop_equal_copies(flow: Flow, key: list[str]) -> None:
+    """Keeps the first copy, and those that differ from it, which _DIFFERS marks.
+
+    Offsets order the copies in a partition, and timestamps the partitions. A stream orders each micro-batch.
+    """
     partition, offset, stamp = _place(flow)
     in_order = Window.partitionBy(*key).orderBy(partition, offset, VERSION)
     is_head = (F.row_number().over(in_order) == 1) | (F.lag(partition).over(in_order) != partition)
@@ -87,7 +94,8 @@ def _keep_first_copy(flow: Flow, key: list[str], reason: Column) -> None:
     heads = F.when(F.col(_FIRST), F.struct(stamp.alias("stamp"), _POSITION, VERSION))
     all_copies = in_order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
     flow.frame = numbered.withColumn(_FIRST, F.min(heads).over(all_copies))
-    _drop_copies(flow, F.col(_POSITION) == F.col(_FIRST)[_POSITION], F.col(_FIRST)[VERSION], reason)
+    flow.frame = flow.frame.withColumn(_DIFFERS, F.col(VERSION) != F.col(_FIRST)[VERSION])
+    flow.keep_where(F.col(_DIFFERS) | (F.col(_POSITION) == F.col(_FIRST)[_POSITION]), "duplicates")
     flow.frame = flow.frame.drop(_POSITION, _FIRST)
 
 
@@ -102,12 +110,8 @@ def _place(flow: Flow) -> list[Column]:
     ]
 
 
-def _drop_copies(flow: Flow, is_first: Column, first_version: Column, reason: Column) -> None:
-    flow.reject_where(F.when(F.col(VERSION) != first_version, reason))
-    flow.keep_where(is_first, "duplicates")
-
-
 def _drop_by_state(flow: Flow, key: list[str], outcome: Outcome) -> None:
+    flow.remove_dropped()
     flow.frame = flow.frame.dropDuplicates(key)
     if flow.counters and flow.is_counting:
         flow.counters.expect_loss(outcome)
