@@ -16,7 +16,7 @@ _DAY = 86_400 * 10**6
 class Fate(enum.Enum):
     GOES = enum.auto()
     STAYS = enum.auto()  # it is another run's to judge
-    OLDER = enum.auto()  # of a day before all that the source has: history may have been purged
+    OLDER = enum.auto()  # of a day before all that the source has: it may have been purged
     NEWER = enum.auto()  # of a time after all that it has: history may have been cut short
     UNCLAIMED = enum.auto()  # twinspark wrote it, but nothing says for which pipeline
     FOREIGN = enum.auto()  # something else wrote it
@@ -29,6 +29,7 @@ class Produced:
     has_windows: bool
     ranks: dict[tuple[Any, ...], int] = field(default_factory=dict)  # by key
     window_ranks: dict[int, int] = field(default_factory=dict)  # by each window's start
+    stamps: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # in an archive, each key's Kafka timestamp
     first: int = FOREVER  # event times
     last: int = -FOREVER
 
@@ -37,6 +38,8 @@ class Produced:
         produced = cls(has_windows)
         for row in rows:
             produced.ranks[row.key] = row.rank or 0
+            if "_ts" in row.values:
+                produced.stamps[row.key] = row.values["_ts"]
             if (time := scope.time_of(row)) is not None:
                 produced.first, produced.last = min(produced.first, time), max(produced.last, time)
                 if has_windows:
@@ -53,6 +56,7 @@ class Pruning:
     writers: Mapping[str, int]
     produced: Produced
     has_range: bool = False  # the user has said which times the source has
+    has_changes: bool = False  # the source says which rows are deleted
     prune: bool = False
     adopt: bool = False
 
@@ -78,14 +82,15 @@ class Pruning:
         # Had the batch produced this key, it would have replaced the row along with the others of its window.
         if time is not None and rank <= produced.window_ranks.get(time, -FOREVER):
             return Fate.GOES
-        if not self.scope.has_time_of(row):
-            is_newer = time is not None and time > produced.last and is_from_batch(rank)
-            return Fate.NEWER if is_newer and not (self.has_range or self.scope.is_log) else Fate.STAYS
-        if time is None or produced.has_windows or self.has_range or self.prune or self.scope.is_log:
-            return Fate.GOES
-        if time // _DAY < produced.first // _DAY:
-            return Fate.OLDER
-        return Fate.NEWER if time // _DAY > produced.last // _DAY else Fate.GOES
+        is_known, is_log = self.scope.has_time_of(row), self.scope.is_log
+        if time is None or self.has_range or (is_known and (self.prune or self.has_changes or not produced.ranks)):
+            return Fate.GOES if is_known else Fate.STAYS
+        if produced.ranks and time // _DAY < produced.first // _DAY:
+            return Fate.OLDER if is_known or not is_log else Fate.STAYS
+        if is_known:
+            is_newer = time // _DAY > produced.last // _DAY and not produced.has_windows
+            return Fate.NEWER if is_newer and not is_log else Fate.GOES
+        return Fate.NEWER if time > produced.last and is_from_batch(rank) and not is_log else Fate.STAYS
 
 
 def is_most(going: int, stored: int) -> bool:

@@ -27,7 +27,7 @@ from twinspark.run.batch_rejects import account_for_rejects
 from twinspark.run.leaving import leaving_baseline
 from twinspark.run.read_back import ADOPT, problems_in
 from twinspark.run.recompute import Recomputed, Recomputer
-from twinspark.run.refusals import check_beginning, check_compaction
+from twinspark.run.refusals import check_beginning, check_compaction, has_holes
 from twinspark.run.reject_policy import reject_limit
 from twinspark.run.result import Result, sort_by
 from twinspark.run.sinks import Sinks
@@ -191,7 +191,13 @@ class Batch:
         if not self._sinks:
             return []
         scope = scope_of(whole, only, time, is_live_alone=options.from_live and self._pipeline.is_split)
-        search = Search(ranked, row_count, scope, bool(only), whole.has_empty_source, options.prune, options.adopt)
+        source, has_changes = whole.inputs[-1], self._pipeline.has_changes
+        if not (options.prune or has_changes) and has_holes(source.reader, source.coverage, source.counts):
+            scope = "compaction may have removed the records of a row"
+        end = {} if whole.coverage.is_selection or self._pipeline.is_split else whole.coverage.end
+        search = Search(
+            ranked, row_count, scope, bool(only), whole.has_empty_source, has_changes, end, options.prune, options.adopt
+        )
         with working_on("Looking for stale rows"):
             return [Stale.find(each, search) for each in self._sinks.writers]
 

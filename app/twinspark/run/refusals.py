@@ -60,17 +60,24 @@ def refuse_split_total(pipeline: Pipeline, plan: Plan) -> None:
     )
 
 
+def _offset_count(coverage: Coverage) -> int:
+    return sum(end - coverage.start.get(partition, 0) for partition, end in coverage.end.items())
+
+
+def has_holes(reader: Reader, coverage: Coverage, counts: Counts) -> bool:
+    """Whether compaction may have removed records."""
+    return counts.read < _offset_count(coverage) and not coverage.is_selection and reader.may_be_compacted()
+
+
 def check_compaction(
     reader: Reader, coverage: Coverage, counts: Counts, plan: Plan, writers: Sequence[Writer], allow_partial: bool
 ) -> bool:
     """Whether the rows that are there may have counted records which compaction has removed since."""
-    offsets = sum(end - coverage.start.get(partition, 0) for partition, end in coverage.end.items())
-    has_holes = plan.grain.is_aggregate and counts.read < offsets and not coverage.is_selection
     used = [writer.name for writer in writers if not writer.is_new]
-    is_compacted = bool(has_holes and used and reader.may_be_compacted())
+    is_compacted = bool(plan.grain.is_aggregate and used and has_holes(reader, coverage, counts))
     if is_compacted and not allow_partial:
         raise PartialDataError(
-            f"{reader.label} is compacted, and holds {counts.read:,} records at {offsets:,} offsets. "
+            f"{reader.label} is compacted, and holds {counts.read:,} records at {_offset_count(coverage):,} offsets. "
             f"The totals in {used[0]} may include records that compaction has removed.\n"
             "Nothing was written. To write anyway: --allow-partial"
         )

@@ -12,13 +12,14 @@ from pyspark.sql import DataFrame
 from twinspark.backports import UTC
 from twinspark.config.notices import warn
 from twinspark.errors import PartialDataError, PipelineError
-from twinspark.model.coverage import FOREVER, micros
+from twinspark.model.coverage import FOREVER, Offsets, micros
 from twinspark.model.ownership import Scope
 from twinspark.model.rank import Cause, is_ours, why_not_applied
 from twinspark.model.sink import StoredRow, Writer
 from twinspark.model.stale import Fate, Produced, Pruning, is_most
 from twinspark.model.text import plural
 from twinspark.model.writes import KEYS_KEPT, WriteReport, has_same_values, listed
+from twinspark.plan.compiler import PLACE
 from twinspark.run.backfill import TimeRange
 from twinspark.run.read_back import as_stored, report_on_batch
 from twinspark.run.recompute import Recomputed
@@ -31,7 +32,7 @@ _IF_A_PART = "If the source now holds only some days, name them with --since and
 def scope_of(whole: Recomputed, only: TimeRange | None, time: str | None, is_live_alone: bool = False) -> Scope | str:
     """The rows of which the run knows all, or else why it cannot tell that of any."""
     coverage, kind = whole.coverage, whole.plan.grain.kind
-    scope = Scope(coverage.cut_at, time, only_batch_rows=not whole.is_twin, is_log=coverage.is_log)
+    scope = Scope(coverage.cut_at, time, only_batch_rows=not whole.is_twin, is_log=whole.inputs[0].coverage.is_log)
     if is_live_alone or (whole.joint and whole.joint.gap):
         return "the batch reads only a part of the records"
     if kind in ("records", "totals") and (coverage.lost or coverage.is_selection) and not whole.joint:
@@ -59,6 +60,8 @@ class Search:
     scope: Scope | str
     has_range: bool
     has_empty_source: bool
+    has_changes: bool
+    end: Offsets  # of the topic that it reads
     prune: bool
     adopt: bool
 
@@ -96,11 +99,19 @@ class Stale:
         of_nothing = list(written) if search.has_empty_source else []  # a total with no groups still has a row
         produced = Produced.of(of_nothing or written, scope, writer.output.has_windows)
         rules = Pruning(
-            scope, writer.output.pipeline, writer.writers, produced, search.has_range, search.prune, search.adopt
+            scope,
+            writer.output.pipeline,
+            writer.writers,
+            produced,
+            search.has_range,
+            search.has_changes,
+            search.prune,
+            search.adopt,
         )
         total, self.is_rewritten_whole, now = 0, True, datetime.now(UTC)
         for row in stored:
             total += 1
+            self._refuse_other_archive(row, produced, scope)
             is_at_stake = (
                 search.has_empty_source and not search.prune and rules.is_own(row) and rules.is_asked_about(row)
             )
@@ -116,6 +127,18 @@ class Stale:
                 self.is_rewritten_whole &= cause is not Cause.FULLER
                 self.masking += [row] if cause.is_failure(False, writer.output.is_growing_total) else []
         self._refuse_doubts(total)
+
+    def _refuse_other_archive(self, row: StoredRow, produced: Produced, scope: Scope) -> None:
+        """A topic that is created again starts its offsets again."""
+        end, values = self.search.end, row.values
+        if not (end and {*self.writer.output.key} == {*PLACE} and scope.is_earlier_run(row)):
+            return
+        is_past_the_end = int(values["_offset"]) >= end.get(int(values["_partition"]), 0)
+        if is_past_the_end or produced.stamps.get(row.key, values.get("_ts")) != values.get("_ts"):
+            raise PartialDataError(
+                f"{self.writer.name} has other records at the topic's offsets, such as {self._listed([row])}. The "
+                "topic was created again, or this is the archive of another.\nNothing was written. Write to a new table."
+            )
 
     def _refuse_doubts(self, total: int) -> None:
         going, unclaimed = self.rows[Fate.GOES], self.rows[Fate.UNCLAIMED]
@@ -178,7 +201,7 @@ class Stale:
             warn(
                 "older-rows-kept",
                 f"{name} keeps {plural(len(older), 'row')} from before the source's first day: {self._listed(older)}. "
-                "To remove them: --prune",
+                "To remove them, run the batch with --since and --until around their days.",
             )
         if foreign := rows[Fate.FOREIGN]:
             warn(
