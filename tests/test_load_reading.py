@@ -76,6 +76,11 @@ def test_a_file_saved_another_way_gives_the_same_rows(command, content):
         ("a\n01/02/2024\n", ["line 2", '"01/02/2024"', "--date-order"], ["--date-order", "mdy"], ["2024-01-02"]),
         ("a\n14/03/25\n", ["--date-order ymd"], ["--date-order", "dmy"], ["2025-03-14"]),
         ("a\n7\n1.234\n", ["line 3", '"1.234"', "--decimal-mark"], ["--decimal-mark", ","], [7, 1234]),
+        ("a;b\n1.234;2,5\n", ['"1.234"', "--decimal-mark"], ["--decimal-mark", ","], [1234]),
+        ("a,b\n01/02/2024,13/02/2024\n", ["--date-order"], ["--date-order", "dmy"], ["2024-02-01"]),
+        ("a,b\nShell,5\nTotal,5\n", ["line 3", "--totals"], ["--totals", "keep"], ["Shell", "Total"]),
+        ("n,m\nx,1\na,b,c,d\n" + "y,2,3,4\n" * 3, ["line 2", "--header-line 3"], ["--header-line", "3"], ["y"] * 3),
+        ("a\nЖулебино\n".encode("cp1251"), ["--encoding"], ["--encoding", "cp1251"], ["Жулебино"]),  # noqa: RUF001
         ("a\n1,234\n", ["--decimal-mark"], ["--decimal-mark", ","], ["1.234"]),
         ("a\n1,5\n\n12,5x\n", ["line 4", '"12,5x"', "--text a"], ["--text", "a"], ["1,5", "12,5x"]),
         ("a\n13/02/2025\n31/02/2025\n", ["line 3", "--text a"], ["--text", "A"], ["13/02/2025", "31/02/2025"]),
@@ -176,10 +181,18 @@ def test_local_times_are_read_in_the_given_zone_unless_the_clocks_changed(comman
     assert "happened twice" in twinspark(*command("a\n2025-10-26 02:30:00\n", *rome), status=1).stderr
 
 
-def test_a_guessed_code_page_is_announced_and_can_be_named(command):
-    content = "a\nМосква\n".encode("cp1251")  # noqa: RUF001
-    assert "--encoding" in twinspark(*command(content)).stderr
-    assert twinspark_json(*command(content, "--encoding", "cp1251"))["rows"] == [{"a": "Москва"}]
+def test_only_a_western_code_page_is_guessed(command):
+    assert "read as cp1252" in twinspark(*command("a\nConceição\n".encode("cp1252"))).stderr
+    assert "--encoding" in twinspark(*command("a\nCafé\n".encode() + b"Caf\xe9\n"), status=1).stderr
+
+
+def test_a_decimal_mark_that_the_file_has_shown_needs_no_option(command):
+    assert twinspark_json(*command("rate,amount\n1.085,12.50\n"))["rows"] == [{"rate": "1.085", "amount": "12.50"}]
+
+
+def test_a_first_row_with_no_amount_is_no_header(command):
+    rows = twinspark_json(*command("x,EUR,\ny,USD,2\n", "--columns", "shop,currency,amount"))["rows"]
+    assert [row["shop"] for row in rows] == ["x", "y"]
 
 
 def test_a_skipped_totals_row_is_announced_and_counted(command):

@@ -106,3 +106,30 @@ def test_a_dry_run_prints_the_table_and_creates_nothing(servers, tmp_path, name)
     result = twinspark("load", tmp_path / "file", "--to", f"jdbc:{name}", "--dry-run")
     assert f'Would create TABLE "{name}" ("amount" numeric(38,2))' in result.stderr
     assert servers.sql("SELECT to_regclass(%s) AS found", name) == [{"found": None}]
+
+
+def test_amounts_with_a_sign_join_a_tables_rows_only_once_the_sign_is_named(servers, name, tmp_path):
+    (file := tmp_path / "a.csv").write_text("amount\n$1.50\n")
+    twinspark(*(load := ["load", file, "--to", f"jdbc:{name}"]))
+
+    assert "--unit '$'" in twinspark(*load, status=1).stderr
+    twinspark(*load, "--unit", "$")
+    file.write_text("amount\n£7.00\n")
+    twinspark(*load, "--unit", "$", status=1)
+
+    assert servers.sql(f"SELECT sum(amount) FROM {name}") == [{"sum": 3}]
+
+
+def test_a_schema_that_an_existing_table_contradicts_is_refused(servers, name, tmp_path):
+    (file := tmp_path / "a.csv").write_text("code\n007\n")
+    (schema := tmp_path / "a.avsc").write_text(
+        '{"type": "record", "name": "row", "fields": [{"name": "code", "type": "string"}]}'
+    )
+    servers.sql(f"CREATE TABLE {name}_numbers (code bigint)")
+    for _ in range(2):
+        twinspark("load", file, "--to", f"jdbc:{name}", "--schema", schema)
+
+    refusal = twinspark("load", file, "--to", f"jdbc:{name}_numbers", "--schema", schema, status=1).stderr
+
+    assert '"code" text' in refusal and servers.sql(f"SELECT * FROM {name}_numbers") == []
+    assert servers.sql(f"SELECT code FROM {name}") == [{"code": "007"}] * 2

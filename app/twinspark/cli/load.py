@@ -1,6 +1,5 @@
 """twinspark load"""
 
-import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,11 +63,13 @@ def command(file: Path, to: str, output_format: str, dry_run: bool, **arguments:
 
 
 def _next_command(result: "LoadResult", settings: "Settings") -> str:
+    from twinspark.tools.load.columns import names_a_currency
+
     words = ["twinspark", "aggregate", str(result.target)]
     text_columns = [name for name, type_name in result.types.items() if type_name in ("string", "text", "enum")]
     amounts = [name for name, type_name in result.types.items() if type_name.startswith(("decimal", "numeric"))]
     # A sum across currencies would mean nothing, so one is suggested only beside a currency.
-    currencies = [name for name in text_columns if re.search(r"currency|(^|_)(cur|ccy)($|_)", name.lower())]
+    currencies = [name for name in text_columns if names_a_currency(name)]
     words += ["--by", currencies[0], "--sum", amounts[0]] if currencies and amounts else ["--count"]
     for option in ("kafka", "registry", "jdbc", "config"):
         if given := getattr(settings, option):

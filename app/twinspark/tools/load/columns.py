@@ -1,10 +1,11 @@
 """The file's columns bound to a target's fields, and the message for a value that does not fit."""
 
-import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from twinspark.config.notices import warn
 from twinspark.errors import DataError, SchemaError, did_you_mean
 from twinspark.model.column_names import match_names
 from twinspark.tools.load.converters import converter, untagged
@@ -14,8 +15,6 @@ from twinspark.tools.load.reading import BadValue, Batch
 from twinspark.tools.load.scalars import Converter, ValueRules
 from twinspark.tools.load.schemas import Schema, is_nullable, kind, without_null
 from twinspark.tools.load.source import SourceFile
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,26 @@ class Column:
         return DataError(f'{self.source.place(line)}, column "{path}": {shown} {bad.reason}.\n{" ".join(advice)}')
 
 
-def bind(source: SourceFile, schema: Schema, rules: ValueRules, typed_by: str | None, remedy: str) -> dict[str, Column]:
+def _drop_sign(source: SourceFile, name: str, appends: bool) -> None:
+    """A second sign in the column fails as its value is read. The rows that a target has already may have had any."""
+    [(sign, _)] = source.rows.fields[name].currencies.most_common(1)
+    if sign in source.units:
+        return
+    if appends and not any(map(names_a_currency, source.rows.fields)):
+        raise DataError(
+            f'{source.path}: column "{name}" is in {sign}, and nothing says that the earlier rows are too.\n'
+            f"If they are, give --unit '{sign}'."
+        )
+    warn("currency-sign-dropped", f'column "{name}" is loaded without its sign {sign}.')
+
+
+def names_a_currency(column: str) -> bool:
+    return bool(re.search(r"currency|(^|_)(cur|ccy)($|_)", column.lower()))
+
+
+def bind(
+    source: SourceFile, schema: Schema, rules: ValueRules, typed_by: str | None, remedy: str, appends: bool
+) -> dict[str, Column]:
     """The column for each field that the file has. `remedy` is for a column that the schema lacks."""
     fields = {field["name"]: field for field in schema["fields"]}
     profiles = source.rows.fields
@@ -75,11 +93,11 @@ def bind(source: SourceFile, schema: Schema, rules: ValueRules, typed_by: str | 
     if not matches:
         raise SchemaError(f"{source.path} has no column of {typed_by}.\nIts fields: {', '.join(fields)}")
     if absent:
-        log.warning("%s lacks %s: each row gets the default, or null.", source.path.name, ", ".join(absent))
+        warn("columns-absent", f"{source.path.name} lacks {', '.join(absent)}: each row gets the default, or null.")
     columns = {}
     for name, field_name in matches.items():
         field, profile = fields[field_name], profiles[name]
         if profile.currencies and kind(without_null(field["type"])) != "string":
-            log.warning('column "%s" is loaded without its sign %s.', name, profile.currencies.most_common(1)[0][0])
+            _drop_sign(source, name, appends)
         columns[field_name] = Column(name, field, profile, converter(field["type"], profile, rules), source, typed_by)
     return {name: columns[name] for name in fields if name in columns}

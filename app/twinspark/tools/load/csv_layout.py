@@ -1,7 +1,6 @@
 """Where a CSV file's table is: its separator, and the line that names its columns."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,13 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from twinspark.config.notices import warn
 from twinspark.errors import DataError
 from twinspark.model.column_names import snake_case
 from twinspark.tools.load.moments import MOMENT
 from twinspark.tools.load.numbers import scan_number
+from twinspark.tools.load.profile import PLACEHOLDER
 from twinspark.tools.load.reading import BATCH_BYTES, ReadOptions, TextFile
-
-log = logging.getLogger(__name__)
 
 # The comma is last, so it loses a tie: it is the one that also appears inside numbers.
 _SEPARATORS = "\t;|,"
@@ -71,8 +70,7 @@ def find_layout(file: TextFile, options: ReadOptions) -> CsvLayout:
     header_line = min(rows) if options.header_line else _header_line(rows)
     if options.columns and not options.header_line and not _is_header(header_line, rows, options.columns):
         start = _first_row(rows, len(options.columns))
-        if start > min(rows):
-            log.warning("the lines above line %d are skipped as a title.", start)
+        _skip_title(file, rows, start)
         return CsvLayout(separator, start, *_names(list(options.columns)), has_header=False)
     if not options.header_line and _has_values(rows[header_line]):
         names = ",".join(f"name{number}" for number in range(1, len(rows[header_line]) + 1))
@@ -80,17 +78,36 @@ def find_layout(file: TextFile, options: ReadOptions) -> CsvLayout:
             f'{file.path}, line {header_line}: "{separator.join(rows[header_line])[:80]}" looks like values, not '
             f"column names.\nGive them as --columns {names}, or --header-line N for the line that has them."
         )
-    if header_line > min(rows):
-        log.warning("the lines above line %d are skipped as a title. If not, give --header-line.", header_line)
+    _skip_title(file, rows, header_line)
     if options.columns and not options.header_line:
-        log.warning("line %d is taken for a header, and --columns replaces its names.", header_line)
+        warn("header-replaced", f"line {header_line} is a header, and --columns replaces its names.")
     return CsvLayout(separator, header_line, *_names(list(options.columns) or rows[header_line]))
 
 
+def _skip_title(file: TextFile, rows: _Rows, start: int) -> None:
+    """An export's details are a label and a number at most. Any other number above the table may be a payment."""
+    is_below_names = False
+    for line, row in ((line, row) for line, row in rows.items() if line < start):
+        cells = [cell for cell in row if cell]
+        is_like_a_row = is_below_names or len(cells) > 2 or _has_values(cells[:1])
+        if len(cells) > 1 and any(map(_is_number, cells)) and is_like_a_row:
+            raise DataError(
+                f"{file.path}, line {line}: this looks like a row, but the table seems to begin on line {start}.\n"
+                f"Give --header-line {start} to leave out all above it, or else the line that has the names."
+            )
+        is_below_names = len(cells) > 1 and not _has_values(cells) and not cells[0].endswith(":")
+    if start > min(rows):
+        warn("title-skipped", f"the lines above line {start} are skipped as a title.")
+
+
 def _is_header(line: int, rows: _Rows, names: Sequence[str]) -> bool:
-    """It is text above numbers or dates, or has the very names that were given."""
+    """It has a word right above numbers or dates, as no row could, or has the very names that were given."""
     cells = [snake_case(cell) for cell in rows[line] if cell]
-    is_above_values = not _has_values(rows[line]) and any(_has_values(row) for at, row in rows.items() if at > line)
+    words = [position for position, cell in enumerate(rows[line]) if cell and not PLACEHOLDER.fullmatch(cell)]
+    below = ([row[at] for later, row in rows.items() if later > line and any(row[at : at + 1])] for at in words)
+    is_above_values = not _has_values(rows[line]) and any(
+        2 * sum(_has_values([cell]) for cell in column) >= len(column) > 0 for column in below
+    )
     return (is_above_values and len(cells) > len(names) / 2) or cells == list(map(snake_case, names))[: len(cells)]
 
 
@@ -157,7 +174,7 @@ def _names(header: list[str]) -> tuple[list[str], set[str]]:
             copy += 1
             name = f"{wanted}_{copy}"
         if name != wanted:
-            log.warning('two columns are named "%s", so column %d becomes "%s".', wanted, position, name)
+            warn("column-renamed", f'two columns are named "{wanted}", so column {position} becomes "{name}".')
         if not cell:
             unnamed.add(name)
         names.append(name)

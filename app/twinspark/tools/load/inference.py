@@ -1,16 +1,14 @@
 """From the columns' profiles to how each is read, and to the schema of a new topic or table."""
 
-import logging
 import re
 from collections.abc import Iterator
 
+from twinspark.config.notices import warn
 from twinspark.errors import NotFoundError, SchemaError, did_you_mean
 from twinspark.model.column_names import snake_case
 from twinspark.tools.load.profile import MAX_FIELDS, Profile
 from twinspark.tools.load.reading import ReadOptions
 from twinspark.tools.load.schemas import Schema
-
-log = logging.getLogger(__name__)
 
 PRECISION = 38
 _KINDS = ("record", "array", "number", "date", "clock", "boolean")
@@ -33,37 +31,27 @@ def settle(rows: Profile, options: ReadOptions) -> None:
     for path, column in columns:
         column.kind = "text" if path in as_text else _kind(column, options)
     file_marks = {_own_mark(column) for _, column in columns if column.kind == "number"} - {None}
-    file_orders = {_own_order(column) for _, column in columns if column.kind == "date"} - {None}
     for path, column in columns:
-        column.mark = options.decimal_mark or _inferred_mark(path, column, file_marks)
-        column.order = options.date_order or _inferred_order(path, column, file_orders)
+        column.mark = options.decimal_mark or _inferred_mark(column, file_marks)
+        column.order = options.date_order or _own_order(column)
         column.units = set(options.unit) | {sign for sign, _ in column.currencies.most_common(1)}
         if column.kind == "number" and _DATE_NAME.search(path) and _SERIAL_DATE.fullmatch(column.example):
-            log.warning(
-                'column "%s" is read as numbers, but %s may be a spreadsheet\'s serial date. '
+            warn(
+                "serial-dates",
+                f'column "{path}" is read as numbers, but {column.example} may be a spreadsheet\'s serial date. '
                 "If so, format the column as dates and save the file again.",
-                path,
-                column.example,
             )
 
 
-def _inferred_mark(path: str, column: Profile, file_marks: set[str | None]) -> str | None:
+def _inferred_mark(column: Profile, file_marks: set[str | None]) -> str | None:
     own = _own_mark(column)
     if column.kind != "number" or "two numbers" not in column.signs:
         return own
     # Here the wrong mark is wrong by a factor of 1,000, so the whole file must agree on it.
     mark = _only(file_marks)
-    if mark and not own:
-        log.warning('column "%s" takes its decimal mark "%s" from the others. If not, give --decimal-mark.', path, mark)
-    return mark
-
-
-def _inferred_order(path: str, column: Profile, file_orders: set[str | None]) -> str | None:
-    own, order = _own_order(column), _only(file_orders)
-    if own or column.kind != "date" or "ordered" not in column.signs or order not in _best_orders(column):
-        return own
-    log.warning('column "%s" takes its date order, %s, from the others. If not, give --date-order.', path, order)
-    return order
+    # 12.50 elsewhere shows that the point in 1.085 is a decimal mark, but not that the comma in 1,085 is none.
+    has_only_that_mark = not any(places for other, places in column.scales.items() if other != mark)
+    return mark if own or has_only_that_mark else None
 
 
 def _walk(profile: Profile, prefix: str) -> Iterator[tuple[str, Profile]]:

@@ -3,7 +3,7 @@
 import csv
 import gzip
 import io
-import logging
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,10 +16,9 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
 
+from twinspark.config.notices import warn
 from twinspark.errors import DataError, UsageError
 from twinspark.model.units import check_time_zone
-
-log = logging.getLogger(__name__)
 
 BATCH_ROWS = 20_000
 BATCH_BYTES = 4 * 1024 * 1024
@@ -27,6 +26,8 @@ MAX_LINE_CHARACTERS = 16 * 1024 * 1024
 _SAMPLE_BYTES = 1024 * 1024
 # The first that fits, after a byte-order mark. A statistical guess would misread some valid UTF-8.
 _ENCODINGS = ["utf-8", "cp1252", "latin-1"]
+# Read as Western European, these come from another script, from UTF-8 with a stray byte, or from no letter at all.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]|\xe2\x82\xac|[\x81\x8d\x8f\x90\x9d]")
 _CHOICES = {"decimal_mark": (".", ","), "date_order": ("dmy", "mdy", "ymd"), "totals": ("skip", "keep")}
 
 
@@ -100,9 +101,15 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 def guess_encoding(path: Path) -> str:
     with open_bytes(path) as file:
-        encoding = UnicodeDammit(_whole_lines(file), user_encodings=_ENCODINGS).original_encoding or "utf-8"
+        sample = _whole_lines(file)
+    encoding = UnicodeDammit(sample, user_encodings=_ENCODINGS).original_encoding or "utf-8"
     if not encoding.startswith("utf"):
-        log.warning("%s is read as %s. If letters look wrong, give --encoding.", path.name, encoding)
+        if _NOT_WESTERN.search(sample):
+            raise DataError(
+                f"{path} is not UTF-8 throughout, and does not look Western European.\n"
+                "Name its encoding, as in --encoding cp1251."
+            )
+        warn("encoding-guessed", f"{path.name} is read as {encoding}. If letters look wrong, give --encoding.")
     return encoding
 
 

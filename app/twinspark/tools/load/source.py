@@ -1,6 +1,6 @@
 """A user's file of any format, read once and profiled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class SourceFile:
     rows: Profile
     skipped: int = 0
     own_schema: Schema = None
+    units: Sequence[str] = ()  # those that the user has said to drop
 
     def schema(self, record_name: str) -> Schema:
         """The types that the file has by itself."""
@@ -56,13 +57,13 @@ def read_source(path: Path, options: ReadOptions, batches: Spool[Batch]) -> Sour
             raise UsageError("--columns is for CSV. JSON names its own fields.")
         rows = _keep(path, read_json_lines(file, options), batches)
         settle(rows, options)
-        return SourceFile(path, "json", batches, rows)
+        return SourceFile(path, "json", batches, rows, units=options.unit)
     table, totals = CsvFile(file, options), Totals(path, options.totals)
     rows = _keep(path, map(totals.remove_from, table), batches)
     settle(rows, options)
     totals.check(batches, rows)
     rows.fields = {name: c for name, c in rows.fields.items() if c.count or name not in table.layout.unnamed}
-    return SourceFile(path, "csv", batches, rows, totals.skipped)
+    return SourceFile(path, "csv", batches, rows, totals.skipped, units=options.unit)
 
 
 def _first_bytes(path: Path) -> bytes:

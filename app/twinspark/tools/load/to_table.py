@@ -1,7 +1,6 @@
 """A PostgreSQL table as the target: its column types, and the rows as COPY takes them."""
 
 import io
-import logging
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -18,8 +17,6 @@ from twinspark.tools.load.reading import BadValue, Batch
 from twinspark.tools.load.scalars import ValueRules
 from twinspark.tools.load.schemas import Schema, describe, is_nullable, kind, logical_kind, without_null
 from twinspark.tools.load.source import SourceFile
-
-log = logging.getLogger(__name__)
 
 _TIMESTAMP = {"type": "long", "logicalType": "timestamp-micros"}
 _SQL_TYPES = {"int": "integer", "long": "bigint", "float": "real", "double": "double precision", "boolean": "boolean"}
@@ -59,17 +56,29 @@ class TableTarget:
 
     def prepare(self, source: SourceFile, given: Schema, rules: ValueRules) -> None:
         if self._existing and given:
-            log.warning('table "%s" exists, so its own types are used, not those of --schema.', self._name)
+            self._refuse_other_types(self._existing, given)
         table = self._existing or list(map(_new_column, (given or source.schema("row"))["fields"]))
         loaded = match_names(source.rows.fields, [column.name for column in table]).values()
         fields = [self._field(column, column.name in loaded) for column in table]
         typed_by = f'table "{self._name}"' if self._existing else "--schema" if given else None
         self.columns = bind(
-            source, {"fields": fields}, rules, typed_by, "Rename or remove the column, or add it there."
+            source, {"fields": fields}, rules, typed_by, "Rename or remove the column, or add it there.", self.exists
         )
         self.types = {column.name: column.type for column in table}
         definitions = (f"{quote(c.name)} {c.type}{' NOT NULL' if c.required else ''}" for c in table)
         self.changes = [] if self._existing else [f"TABLE {quote_table(self._name)} ({', '.join(definitions)})"]
+
+    def _refuse_other_types(self, existing: list[TableColumn], given: Schema) -> None:
+        """The command that made the table may be run again for the next file."""
+        wanted = {column.name: column.type for column in map(_new_column, given["fields"])}
+        has = {column.name: column.type for column in existing}
+        matches = match_names(wanted, has)
+        for name, sql_type in wanted.items():
+            if (own := has.get(matches.get(name, ""), "missing")) != sql_type:
+                raise SchemaError(
+                    f'--schema makes "{name}" {sql_type}, but in table "{self._name}" it is {own}.\n'
+                    "Leave --schema out to load with the table's own types."
+                )
 
     def _field(self, column: TableColumn, is_loaded: bool) -> Schema:
         avro_type = self._avro_type(column.name, column.type) if is_loaded else "string"

@@ -37,6 +37,7 @@ class TopicTarget:
         self._kafka = Kafka(settings.connection(KafkaConnection, topic.connection))
         self._registry = Registry(settings.connection(RegistryConnection, topic.connection))
         self.exists = self._kafka.exists(topic.name)
+        self._has_records = self.exists and self._kafka.offsets(topic.name).size > 0
         self._latest = self._registry.to_write(self._subject)
         unregistered = None if self._latest else self._kafka.encoding(topic.name)
         if unregistered == "registry":
@@ -53,7 +54,7 @@ class TopicTarget:
         self._source, self._rules = source, rules
         self._schema, typed_by = self._choose_schema(source, given)
         remedy = "Rename or remove the column, or " + ("add it to the schema." if given else "give --evolve-schema.")
-        self.columns = bind(source, self._schema, rules, typed_by, remedy)
+        self.columns = bind(source, self._schema, rules, typed_by, remedy, appends=self._has_records)
         self.types = {field["name"]: describe(field["type"]) for field in self._schema["fields"]}
         self._writers = {field["name"]: _writer(field["type"]) for field in self._schema["fields"]}
         self._key = self._key_column(self._topic.key[0]) if self._topic.key else None

@@ -1,6 +1,5 @@
 """Rows of totals in a CSV file. Loaded as data, one would double every sum."""
 
-import logging
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -8,14 +7,13 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from twinspark.config.notices import warn
 from twinspark.errors import DataError
 from twinspark.model.text import plural
 from twinspark.tools.load.moments import MOMENT
 from twinspark.tools.load.numbers import places, scan_number
 from twinspark.tools.load.profile import Profile
 from twinspark.tools.load.reading import Batch
-
-log = logging.getLogger(__name__)
 
 _WORD = r"(?i)^((grand|sub)[- ]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|gesamtsumme)"
 _LABEL = rf"{_WORD}($|[ :])|. total:?$"
@@ -51,16 +49,14 @@ class Totals:
         last_line, last = self._last
         if self._held:
             line, row = self._held
-            is_proven = self.skipped == 1 and line > last_line and any(_are_sums(row, batches, profile, times=1))
+            # Below a single row, an equal amount proves nothing.
+            is_alone_and_last = self.skipped == 1 and line > last_line and profile.count > 1
+            is_proven = is_alone_and_last and any(_are_sums(row, batches, profile, times=1))
             if not (is_proven or self._choice == "skip"):
                 raise self._unsure(line, row, "Give --totals skip to leave such rows out")
-            log.warning("skipped %s of totals, from line %d. If that is data, give --totals keep.", self._count, line)
+            warn("totals-skipped", f"skipped {plural(self.skipped, 'row')} of totals, from line {line}.")
         elif profile.count > 2 and _is_last_a_total(last, batches, profile):
             raise self._unsure(last_line, last, "Remove it from the file")
-
-    @property
-    def _count(self) -> str:
-        return plural(self.skipped, "row")
 
     def _unsure(self, line: int, row: _Row, advice: str) -> DataError:
         return DataError(
