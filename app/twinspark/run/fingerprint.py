@@ -7,11 +7,13 @@ import ast
 import functools
 import hashlib
 import inspect
+import os
 import re
 import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, time, timedelta, tzinfo
 from numbers import Number
 from types import CodeType, FunctionType, SimpleNamespace
@@ -22,10 +24,32 @@ from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
 from twinspark.run.imports import imported_by, is_platform
+from twinspark.run.library_values import array_contents, path_contents, value_contents
 from twinspark.steps import Step
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = str | bytes | Number | range | date | time | timedelta | tzinfo | UUID | None
+
+
+@dataclass
+class _Found:
+    """In the functions described so far."""
+
+    names: set[str] = field(default_factory=lambda: {"__call__"})
+    texts: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+
+    def add(self, code: CodeType) -> None:
+        self.names.update(code.co_names)
+        self.files.add(code.co_filename)
+        for constant in code.co_consts:
+            if isinstance(constant, str):
+                self.texts.add(constant)
+            elif isinstance(constant, CodeType):
+                self.add(constant)
+
+    def __len__(self) -> int:
+        return len(self.names) + len(self.texts) + len(self.files)
 
 
 def fingerprint(steps: Sequence[Any], with_columns: bool = True) -> str:
@@ -34,23 +58,27 @@ def fingerprint(steps: Sequence[Any], with_columns: bool = True) -> str:
 
 
 def imports_fingerprint(steps: Sequence[Any]) -> str:
-    """Also follows the steps into installed packages, and into what a function imports as it runs."""
+    """Also follows the steps into installed packages, into what a function imports as it runs, and into the values
+    of libraries, such as an array or the file at a Path.
+    """
     return _digest(steps, with_columns=False, follows_imports=True)
 
 
 def _digest(steps: Sequence[Any], with_columns: bool, follows_imports: bool) -> str:
-    names, known = {"__call__"}, 0
-    while known < len(names):  # a function may use an attribute of something that was described before it
-        known = len(names)
-        description = _Describer(with_columns, follows_imports, names).describe(list(steps))
+    found, known = _Found(), 0
+    while known < len(found):  # a function may use an attribute of something that was described before it
+        known = len(found)
+        description = _Describer(with_columns, follows_imports, found).describe(list(steps))
     return hashlib.sha256(repr(description).encode()).hexdigest()
 
 
 class _Describer:
-    def __init__(self, with_columns: bool, follows_imports: bool, names: set[str]) -> None:
+    def __init__(self, with_columns: bool, follows_imports: bool, found: _Found) -> None:
         self._with_columns, self._follows_imports = with_columns, follows_imports
         self._seen: set[int] = set()
-        self._names = names
+        self._found = found
+        self._open: set[int] = set()  # the library values that are being described. One may hold itself
+        self._kept: list[object] = []  # so that no id in `_seen` is given to another object
 
     def _is_installed_library(self, file: str, module: str) -> bool:
         if not file.startswith(_LIBRARIES):
@@ -94,14 +122,26 @@ class _Describer:
         name = owner.__name__ if inspect.ismodule(owner) else owner.__module__
         is_ours_or_pythons = name.partition(".")[0] in ("twinspark", *sys.stdlib_module_names)
         is_library = is_ours_or_pythons or self._is_installed_library(file, name)
+        is_data = self._follows_imports and owner is not value and owner is not SimpleNamespace
+        if is_data and id(value) not in self._open and (contents := self._contents(value, is_library)):
+            self._kept.append(contents)
+            self._open.add(id(value))
+            described = self.describe(contents)
+            self._open.remove(id(value))
+            return described
         if id(value) in self._seen or (is_library and owner is not SimpleNamespace):
             return type(value).__name__
         self._seen.add(id(value))
         if owner is not value:
             return self.describe([_state(value), owner])
         members = ((name, getattr(member, "__func__", member)) for name, member in sorted(vars(owner).items()))
-        used = {name: member for name, member in members if name in self._names}
+        used = {name: member for name, member in members if name in self._found.names}
         return self.describe([used, getattr(owner, "__bases__", ())])
+
+    def _contents(self, value: Any, is_library: bool) -> list[Any] | None:
+        if isinstance(value, os.PathLike):
+            return path_contents(value, self._found.texts, self._found.files)
+        return array_contents(value) or (value_contents(value) if is_library else None)
 
     def _function(self, function: Any) -> Any:
         """Its source, and the constants and helper functions that it uses."""
@@ -112,7 +152,7 @@ class _Describer:
         if module.startswith("twinspark.") or self._is_installed_library(function.__code__.co_filename, module):
             return function.__name__
         self._seen.add(id(function))
-        self._names.update(_names(function.__code__))
+        self._found.add(function.__code__)
         used = {
             name: function.__globals__[name]
             for name in sorted(set(_names(function.__code__)))
