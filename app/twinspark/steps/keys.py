@@ -11,7 +11,10 @@ from twinspark.steps.step import Step
 
 KEY_COLUMN = "_key"
 _MENTION = re.compile(r"(?<![\w.:])(?<!(?i:as) )(?<!(?i:as) `)_key\b(`?[.\[])?")
-_NAMES_A_RESULT = {("derive", "name"), ("join_columns", "into"), ("parse_timestamp", "into"), ("drop", "names")}
+# A quoted name is matched too, so that a quote inside it begins no string.
+_STRING_OR_COMMENT = re.compile(r"""(`[^`]*`)|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+_NAMES_NO_INPUT = {("derive", "name"), ("join_columns", "into"), ("parse_timestamp", "into"), ("drop", "names")}
+_NAMES_NO_INPUT |= {("join_columns", "separator"), ("null_if", "sentinel"), ("fill_mean", "sentinel")}
 
 
 def reads_key(step: Transform) -> bool:
@@ -24,14 +27,15 @@ def reads_key_field(steps: Sequence[Transform]) -> bool:
 
 def _mentions(step: Transform) -> Iterator[re.Match[str]]:
     if isinstance(step, Step):
-        given = (value for name, value in step.arguments.items() if (step.name, name) not in _NAMES_A_RESULT)
-        for text in _texts(list(given)):
-            yield from _MENTION.finditer(text)
+        for name, value in step.arguments.items():
+            is_prose = (step.name, name) == ("check", "reason") and isinstance(value, str)
+            for text in () if is_prose or (step.name, name) in _NAMES_NO_INPUT else _texts(value):
+                yield from _MENTION.finditer(_STRING_OR_COMMENT.sub(lambda found: found[1] or " ", text))
 
 
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str | Column):
-        yield str(value)
+        yield value if isinstance(value, str) else str(value).removeprefix("Column<'").removesuffix("'>")
     elif isinstance(value, list | tuple | Mapping):  # a mapping's keys are columns of the step's input
         for item in value:
             yield from _texts(item)
