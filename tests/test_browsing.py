@@ -75,12 +75,12 @@ def test_describe_takes_off_an_envelope(servers, name):
     row = record("Value", id="int")
     servers.produce(name, record("Envelope", before=["null", row], after=["null", "Value"], op="string"), [])
 
-    described = twinspark_json("describe", name, "--envelope", "debezium")["rows"]
+    described = twinspark_json("describe", name)
 
-    assert (
-        [tuple(each.values()) for each in described] == read(Topic(name, envelope="debezium")).dtypes == [("id", "int")]
-    )
-    assert "--envelope debezium" in twinspark("describe", name).stderr
+    assert [tuple(each.values()) for each in described["rows"]] == read(name).dtypes == [("id", "int")]
+    assert described["envelope"] == "debezium"
+    as_written = twinspark_json("describe", f"{name}?envelope=none")["rows"]
+    assert [each["column"] for each in as_written] == ["before", "after", "op"]
 
 
 @pytest.mark.slow

@@ -11,8 +11,20 @@ import pytest
 from support.commands import twinspark, twinspark_json
 from support.payments import counts, pay, record, totals, utc
 from support.servers import avro_body, framed
-from twinspark import CassandraTable, JdbcTable, Pipeline, Topic, aggregate, audit, query, run_batch, run_stream, steps
-from twinspark.errors import DataError, PartialDataError, PipelineError, SchemaError
+from twinspark import (
+    CassandraTable,
+    JdbcTable,
+    Pipeline,
+    Settings,
+    Topic,
+    aggregate,
+    audit,
+    query,
+    run_batch,
+    run_stream,
+    steps,
+)
+from twinspark.errors import DataError, NotFoundError, PartialDataError, PipelineError, SchemaError
 
 pytestmark = pytest.mark.usefixtures("spark")
 CONNECT, DEBEZIUM = "org.apache.kafka.connect.data.", "io.debezium.time."
@@ -129,11 +141,10 @@ class Orders:
 
 
 @pytest.mark.parametrize(("is_flat", "option"), [(False, ["--envelope", "debezium"]), (True, ["--latest"])])
-def test_a_change_log_is_its_current_rows_and_without_the_option_it_is_named(servers, name, is_flat, option):
+def test_a_change_log_is_its_current_rows(servers, name, is_flat, option):
     orders = Orders(servers, name, is_flat)
     for change in [("c", 1, 10), ("c", 2, 5), ("u", 1, 12, 1), ("d", 2)]:
         orders.change(*change)
-    amount = "amount" if is_flat else "after.amount"
 
     printed = twinspark_json("aggregate", name, "--sum", "amount", *option)
 
@@ -142,12 +153,28 @@ def test_a_change_log_is_its_current_rows_and_without_the_option_it_is_named(ser
     assert twinspark_json("sql", oldest, *option)["rows"] == [{"total": 12, "id": 1}]
     typed = f"`{name}?record={'Value' if is_flat else 'Envelope'}`"
     assert twinspark_json("sql", f"SELECT id FROM {typed} WHERE _offset = 0", *option)["rows"] == []
-    for command in (["aggregate", name, "--sum", amount], ["sql", f"SELECT sum({amount}) FROM {name}"]):
-        assert " ".join(option) in twinspark(*command).stderr
-    assert is_flat or "--envelope debezium" in twinspark("aggregate", name, "--sum", "amount", status=1).stderr
     assert (
         "Run it as a batch" in twinspark("aggregate", name, "--count", *option, "--stream", "--once", status=1).stderr
     )
+
+
+def test_debezium_is_recognised_and_its_events_are_counted_only_when_asked_for(servers, name):
+    orders = Orders(servers, name)
+    for change in [("c", 1, 100), ("u", 1, 120), ("c", 2, 50), ("d", 2)]:
+        orders.change(*change)
+
+    assert aggregate(name, sum="amount").rows == [{"sum_amount": 120}]
+    assert query(f"SELECT sum(amount) FROM {name}").first()[0] == 120
+    events = twinspark_json("aggregate", name, "--envelope", "none", "--sum", "after.amount")
+    assert events["rows"] == [{"sum_after_amount": 270}]
+    assert query(f"SELECT sum(after.amount) FROM `{name}?envelope=none`").first()[0] == 270
+    with pytest.raises(NotFoundError, match='envelope="none"'):
+        aggregate(name, sum="after.amount")
+    with pytest.raises(PipelineError, match='envelope="none"'):
+        query(f"SELECT sum(after.amount) FROM {name}")
+    # What an older checkpoint has stored for a topic with no envelope.
+    as_events = Topic(name, envelope="none").open_live_reader(Settings())
+    assert (as_events.choices(), as_events.source.selection) == ([None] * 4, (None,) * 3)
 
 
 @pytest.mark.slow
@@ -208,7 +235,7 @@ def test_keys_that_are_not_text_or_were_not_sampled_are_never_taken_for_one(serv
 
 
 @pytest.mark.slow
-def test_a_lookup_in_a_change_log_sees_only_its_current_rows_and_names_deletes_that_it_cannot(servers, name, caplog):
+def test_a_lookup_in_a_change_log_sees_only_its_current_rows(servers, name):
     for key, rate, day, is_deleted in (
         ("a", 2, 1, "false"),
         ("b", 3, 10, "false"),
@@ -223,8 +250,8 @@ def test_a_lookup_in_a_change_log_sees_only_its_current_rows_and_names_deletes_t
         lookup = steps.lookup(Topic(f"{name}_rates", **options), on="currency", as_of=("at", "from"), columns=["rate"])
         return run_batch(Pipeline(name, history=Topic(name), steps=[lookup])).rows[0]["rate"]
 
-    assert rate_from(latest=True) == 2 and "still count" not in caplog.text
-    assert rate_from() == 9 and "still count" in caplog.text
+    assert rate_from(latest=True) == 2
+    assert rate_from(envelope="none") == 9
 
 
 def test_keys_in_steps_and_sql_and_our_own_totals_archived(servers, name):

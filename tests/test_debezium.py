@@ -80,7 +80,7 @@ def test_after_inserts_updates_and_deletes_our_total_and_mirror_equal_the_databa
         servers.sql(f"INSERT INTO {name} VALUES (%s, %s, 0, 0)", turn, last := f"last {turn}")
         eventually(lambda last=last: any(last.encode() in (each.value() or b"") for each in servers.messages(debezium)))
 
-        ours = aggregate(source, by="currency", sum=["amount", "fee"]).rows
+        ours = aggregate(debezium, by="currency", sum=["amount", "fee"]).rows
         run_stream(mirror, once=True, checkpoint=str(tmp_path / "checkpoint"))
 
         theirs = servers.sql(f"SELECT currency, sum(amount) AS sum_amount, sum(fee) AS sum_fee FROM {name} GROUP BY 1")

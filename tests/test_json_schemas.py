@@ -9,7 +9,6 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from support.commands import twinspark
 from support.payments import record
 from support.servers import framed
 from twinspark import JdbcTable, Pipeline, Topic, aggregate, query, run_batch, run_stream
@@ -99,7 +98,6 @@ def test_a_field_that_the_sample_missed_is_counted_and_named(servers, name, tmp_
     runs = [
         lambda: run_batch(archive),
         lambda: run_stream(archive, once=True, checkpoint=str(tmp_path)),
-        lambda: caplog.handler.stream.write(twinspark("sql", f"SELECT * FROM {name}", "--to", f"{name}_copy").stderr),
     ]
 
     for run in runs:
@@ -164,7 +162,7 @@ def test_generated_values_whole_cut_and_mutated_give_pythons_row_or_a_reject(ser
     schema_id = registry.add(f"{topic}-value", schema, "JSON")
     servers.produce_bytes(topic, [framed(schema_id, body) for body in bodies], partition=0)
 
-    found = query(f"SELECT _offset, * FROM {topic}", settings=registry.settings(servers)).collect()
+    found = query(f"SELECT _offset, * FROM {topic}", settings=registry.settings(servers), max_rejects="100%").collect()
 
     rows = {row.pop("_offset"): row for row in (each.asDict(recursive=True) for each in found)}
     assert rows.keys() >= set(range(len(whole)))

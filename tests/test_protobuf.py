@@ -270,7 +270,8 @@ def test_generated_messages_whole_merged_cut_and_mutated_give_googles_row_or_a_r
     schema_id = registry.add(f"{topic}-value", text, "PROTOBUF")
     servers.produce_bytes(topic, [framed(schema_id, b"\2\4" + body) for body in whole + damaged], partition=0)
 
-    found = query(f"SELECT _offset, * FROM `{topic}?record=Root`", settings=registry.settings(servers)).collect()
+    statement = f"SELECT _offset, * FROM `{topic}?record=Root`"
+    found = query(statement, settings=registry.settings(servers), max_rejects="100%").collect()
 
     rows = {row._offset: row.asDict(recursive=True) for row in found}
     assert rows.keys() >= set(range(len(whole)))

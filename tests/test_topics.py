@@ -3,6 +3,7 @@
 import base64
 import json
 import uuid
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -13,6 +14,7 @@ import twinspark as api
 from support.commands import shared_data, twinspark, twinspark_json
 from support.payments import counts, decimal, pay, payment_bytes, record, totals, written
 from support.servers import avro_body, eventually, framed
+from twinspark.backports import UTC
 from twinspark.errors import SchemaError
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -238,6 +240,25 @@ def test_only_committed_records_count(servers, name):
 
     assert json.loads(printed.stdout) == {"rows": [{"currency": "EUR", "sum_amount": "301.00"}], "counts": counts(2, 2)}
     assert "Warning" not in printed.stderr
+
+
+def test_an_open_transaction_shows_in_the_backlog_until_it_ends(servers, name):
+    schema_id = pay(servers, name, ("EUR", "1"), partition=0)
+    reader = api.Topic(name).open_live_reader(api.Settings())
+    producer = Producer(servers.kafka_config | {"transactional.id": name})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    began = datetime.now(UTC).replace(microsecond=0) - timedelta(minutes=5)
+    producer.produce(name, payment_bytes(schema_id, "EUR", "2"), partition=0, timestamp=int(began.timestamp()) * 1000)
+    producer.flush()
+    pay(servers, name, ("EUR", "3"), ("EUR", "4"), partition=0)
+
+    held = reader.backlog({0: 1, 1: 0})
+    producer.commit_transaction()
+
+    assert (held.records, held.held_back, held.held_since) == (0, 3, began)
+    eventually(lambda: reader.backlog({0: 1, 1: 0}).records == 4)  # with the transaction's marker
+    assert (freed := reader.backlog({0: 1, 1: 0})).held_back == 0 and freed.held_since is None
 
 
 def test_a_compacted_topic_raises_no_alarm(servers, name):

@@ -68,7 +68,9 @@ engine = combine(
 )
 changes = combine(
     click.option(
-        "--envelope", type=click.Choice(["connect", "debezium"]), help="Take this off each record of a topic."
+        "--envelope",
+        type=click.Choice(["connect", "debezium", "none"]),
+        help="Take this off each record of a topic. With none, a change log's records are read as they are.",
     ),
     click.option("--latest", is_flag=True, help="Only each key's last record counts, and a tombstone deletes it."),
 )

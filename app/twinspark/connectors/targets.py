@@ -45,8 +45,10 @@ def parse_source(text: str | Source, **topic_options: Any) -> Source:
     """`topic_options` are those of a Topic. Those that are None are left as they are."""
     if isinstance(text, str) and (suffix := re.fullmatch(r"((?:kafka:)?[\w.-]+)\?(.*)", text)):
         text, own = suffix[1], dict(parse_qsl(suffix[2], keep_blank_values=True))
-        if own.keys() - {"envelope", "latest", "record"} or own.get("latest"):
-            raise UsageError(f'cannot read "{suffix[0]}". After the ? come envelope=NAME, latest or record=TYPE.')
+        if own.keys() - {"envelope", "latest", "record", "schema"} or own.get("latest"):
+            raise UsageError(
+                f'cannot read "{suffix[0]}". After the ? come envelope=NAME, latest, record=TYPE or schema=FILE.'
+            )
         topic_options |= own | ({"latest": True} if "latest" in own else {})
     source = parse_sink(text) if isinstance(text, str) else text
     if not isinstance(source, Source):

@@ -23,6 +23,7 @@ from twinspark.spark.expressions import columns, row_as_origin
 from twinspark.spark.hidden_columns import AMOUNTS, DROPPED_BY, ORIGIN, WINDOW, visible
 from twinspark.spark.versions.functions import try_cast
 from twinspark.steps import Step, keys
+from twinspark.steps.amounts import prepare_amounts
 from twinspark.steps.apply import apply_steps
 from twinspark.steps.counters import Counters
 from twinspark.steps.flow import Constraints, Flow
@@ -187,6 +188,7 @@ def compile_plan(
 def prepare_keys(reader: Reader, steps: Sequence[Transform], writers: Sequence[Writer] = ()) -> None:
     """Has the reader decode keys, if a step names one or an archive keeps them. Call it before `read`."""
     steps = [*reader.steps, *steps]
+    prepare_amounts(reader, steps)
     combines = any(isinstance(step, Step) and step.name == "aggregate" for step in steps)
     if any(map(keys.reads_key, steps)) or (_wants_place(writers) and not combines):
         reader.use_keys(keys.reads_key_field(steps))

@@ -9,6 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
+from twinspark.config.notices import warn
 from twinspark.connectors.files import partitions, text
 from twinspark.connectors.files.files import Files
 from twinspark.connectors.files.folder import OWN_FOLDER, Folder, Listing
@@ -18,6 +19,7 @@ from twinspark.connectors.files.partitions import ANY_ZONE, NULL_PARTITION
 from twinspark.errors import DataError, NotFoundError, SchemaError
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import micros
+from twinspark.model.field_use import FieldUse
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.source import Reader, ReadRequest, TimesWanted
 from twinspark.model.text import plural
@@ -28,6 +30,7 @@ from twinspark.spark.versions.functions import parse_type
 log = logging.getLogger(__name__)
 _PACKED = r"(\.(gz|bz2|zst|lz4|snappy|deflate))?$"
 _SUFFIXES = {"parquet": r"\.(parquet|pq|parq)$", "csv": rf"\.csv{_PACKED}", "json": rf"\.(nd)?jsonl?{_PACKED}"}
+_NO_DATA = r"/(readme|license|manifest)(\.\w+)?$|\.(md|crc|md5|sha\d*|sig|avsc|done|ok|bak|orig|tmp)$"
 _TABLE_FORMATS = ("_delta_log", ".hoodie")
 
 
@@ -40,6 +43,10 @@ class FilesReader(Reader):
         self.skips_by_time = bool(files.partition_by)
         self._listing: Listing | None = None
         self._frames: dict[TimesWanted | None, DataFrame] = {}
+        self._use = FieldUse()
+
+    def use_fields(self, use: FieldUse) -> None:
+        self._use = use
 
     def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         if request.times not in self._frames:
@@ -52,7 +59,8 @@ class FilesReader(Reader):
         kind, urls = self._data_files(folder.spark, listing, is_ours=layout is not None)
         paths = {url: url.removeprefix(f"{listing.root}/") for url in urls}
         values = {url: partitions.values_in(path) if path != url else {} for url, path in paths.items()}
-        _refuse_what_spark_would_skip(listing, kind, values)
+        has_header = kind == "csv" and str(self._files.options.get("header", True)).lower() == "true"
+        _refuse_what_spark_would_skip(listing, values, is_never_empty=has_header or kind == "parquet")
         periods = {url: partitions.period_of(each, self._files.partition_by) for url, each in values.items()}
         # The types of CSV and JSON would otherwise depend on which files are read.
         times = times if kind == "parquet" or self._files.schema else None
@@ -89,8 +97,14 @@ class FilesReader(Reader):
         if "_spark_metadata" in listing.hidden_folders:  # a stream's own log says which of its files count
             counted = {url.rpartition("/")[2] for url in spark.read.format(kind).load(listing.root).inputFiles()}
             return kind, [url for url in chosen if url.rpartition("/")[2] in counted]
-        if others := sorted({*urls} - {*chosen}):
-            log.warning("%s has %s of another kind, not read: %s", self.label, plural(len(others), "file"), others[0])
+        if others := sorted(url for url in {*urls} - {*chosen} if not re.search(_NO_DATA, url, re.I)):
+            found = f"{self.label} has {plural(len(others), 'file')} of another kind than {kind}, such as {others[0]}"
+            if not self._files.format:
+                raise SchemaError(
+                    f"{found}. Rows in them would be left out.\nMove them away or, to read only the {kind} files, "
+                    f'give format="{kind}" or a glob that matches only those.'
+                )
+            warn("other-files-skipped", f"{found}. As format= says, they are not read.")
         return kind, chosen
 
     def _load(
@@ -123,16 +137,17 @@ class FilesReader(Reader):
             rows = text.read_by_header(load, given, in_folders.keys(), self.label)
         else:
             rows = text.read_text(load, kind, given, self.label)
+            rows = rows if given else text.with_room_for_fractions(rows, self._use, in_folders.keys())
         if kind == "csv" and options["multiLine"].lower() == "true" and options["escape"] == options.get("quote", '"'):
             text.refuse_open_quote(spark.read.text(literal), rows, options["escape"])
         return rows
 
 
-def _refuse_what_spark_would_skip(listing: Listing, kind: str, values: dict[str, dict[str, str]]) -> None:
+def _refuse_what_spark_would_skip(listing: Listing, values: dict[str, dict[str, str]], is_never_empty: bool) -> None:
     if empty := [url for url in listing.empty if url in values]:
-        if kind == "parquet":
+        if is_never_empty:
             raise DataError(f"{empty[0]} is empty, as after a failed upload.\nWrite it again, or remove it.")
-        log.warning("%s is empty.", empty[0])
+        warn("empty-file", f"{empty[0]} has no rows.")
     if len(examples := {tuple(each): url for url, each in values.items()}) > 1:
         one, other, *_ = examples.values()
         raise SchemaError(f"{one} and {other} are not in the same kinds of folders.\nMove one of them.")

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DecimalType, StringType, StructField, StructType
+from pyspark.sql.types import DataType, DecimalType, LongType, StringType, StructField, StructType
 
 from twinspark.errors import DataError, SchemaError
 from twinspark.model.column_names import match_names
+from twinspark.model.field_use import FieldUse
 from twinspark.spark.expressions import column, row_as_origin, text_of
 from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON
 from twinspark.spark.versions.functions import try_cast
@@ -75,6 +76,18 @@ def read_by_header(load: Load, wanted: StructType, in_folders: Collection[str], 
     return rows.select(
         *(column(saved_as[name]).alias(name) for name in [*own, *in_folders]), DROPPED_BY, REASON, ORIGIN
     )
+
+
+def with_room_for_fractions(rows: DataFrame, use: FieldUse, in_folders: Collection[str]) -> DataFrame:
+    """An amount's type becomes that of a new table's column, which must also hold the amounts of later files."""
+
+    def needs_room(name: str, kind: DataType) -> bool:
+        if isinstance(kind, DecimalType):  # not by its name alone: Spark rounds the product of two wide decimals
+            return use.adds_up([name]) and kind.scale <= 18 and kind.precision - kind.scale <= 20
+        return isinstance(kind, LongType) and use.is_amount([name])
+
+    names = [each.name for each in rows.schema if needs_room(each.name, each.dataType)]
+    return rows.withColumns({name: column(name).cast("decimal(38,18)") for name in names if name not in in_folders})
 
 
 def _unless_exact(name: str, wanted: DecimalType) -> Column:

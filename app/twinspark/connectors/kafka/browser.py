@@ -1,7 +1,6 @@
 """A topic, looked at without Spark."""
 
 import itertools
-import logging
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -13,8 +12,8 @@ from twinspark.backports import UTC
 from twinspark.config.connections import KafkaConnection, RegistryConnection
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.client import Kafka
-from twinspark.connectors.kafka.formats.change_logs import is_debezium
-from twinspark.connectors.kafka.formats.column_types import Type, as_sql, columns_of
+from twinspark.connectors.kafka.formats.change_logs import as_recognised, columns_inside
+from twinspark.connectors.kafka.formats.column_types import as_sql
 from twinspark.connectors.kafka.formats.decoding import Decoder
 from twinspark.connectors.kafka.formats.detection import Inspector, is_framed
 from twinspark.connectors.kafka.registry import Registry
@@ -22,7 +21,6 @@ from twinspark.connectors.kafka.served import rank_of, winners
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.model.browsing import Description, ServedRow
 
-log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 0.3
 
 
@@ -47,19 +45,13 @@ class TopicBrowser:
     def describe(self) -> Description:
         topic, offsets = self._topic, self._offsets
         schema = Inspector(topic, self._kafka, offsets, self._settings).values.schema
-        columns: dict[str, Type] = columns_of(schema)
-        if topic.envelope and columns.keys() == {"schema", "payload"}:
-            columns = _inside(columns["payload"])
-        if topic.envelope == "debezium" and {"op", "after"} <= columns.keys():
-            columns = _inside(columns["after"])
-        if topic.is_change_log:
-            columns.pop("__deleted", None)
-        elif is_debezium(schema):
-            log.warning("the topic holds Debezium's changes. For the columns of its table: --envelope debezium")
+        topic = as_recognised(topic, schema)
+        columns = columns_inside(topic, schema)
         facts = {"format": schema.format, "partitions": len(offsets.end), "records": offsets.size}
         facts |= {
             name: self._kafka.topic_setting(topic.name, name) or "?" for name in ("cleanup.policy", "retention.ms")
         }
+        facts |= {"envelope": str(topic.envelope)} if topic.has_envelope else {}
         return Description({name: as_sql(kind) for name, kind in columns.items()}, facts)
 
     def rows(self, limit: int | None) -> list[ServedRow]:
@@ -106,7 +98,3 @@ class TopicBrowser:
             return decoded
         text = raw.decode(errors="replace")
         return text if text.encode() == raw and "\0" not in text else f"0x{raw.hex().upper()}"
-
-
-def _inside(kind: Type) -> dict[str, Type]:
-    return kind if isinstance(kind, dict) else {"value": kind}

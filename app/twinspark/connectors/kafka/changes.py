@@ -6,8 +6,8 @@ from pyspark.sql import functions as F
 from twinspark.spark.expressions import numbered_from_newest, to_json
 from twinspark.spark.hidden_columns import DROPPED_BY, KEY, ORIGIN, REASON
 
-# Values of DROPPED_BY. The first three are those of Decoding.java.
-UNDECODABLE, TOMBSTONE, OTHER_TYPE, REPLACED = range(4)
+# Values of DROPPED_BY. All but REPLACED are those of Decoding.java.
+UNDECODABLE, TOMBSTONE, OTHER_TYPE, REPLACED, KEYLESS_NULL = range(5)
 _AGE = "__age"
 
 

@@ -198,6 +198,11 @@ class Kafka:
         self._wait(request)
         return self._list_offsets({topic: [partition]}, OffsetSpec.latest())[topic][partition]
 
+    def uncommitted_end(self, topic: str) -> Offsets:
+        """Past the end of what is committed wherever a transaction is open."""
+        partitions = {topic: self.partitions(topic)}
+        return self._list_offsets(partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)[topic]
+
     def offsets_at(self, topic: str, moment: datetime, end: Offsets) -> Offsets:
         """Per partition, the first offset with a timestamp from `moment` on, or `end` where there is none."""
         spec = OffsetSpec.for_timestamp(max(0, int(moment.timestamp() * 1000)))
@@ -206,14 +211,14 @@ class Kafka:
             partition: offset if 0 <= offset < end[partition] else end[partition] for partition, offset in found.items()
         }
 
-    def _list_offsets(self, partitions: Mapping[str, list[int]], spec: Any) -> dict[str, Offsets]:
+    def _list_offsets(
+        self, partitions: Mapping[str, list[int]], spec: Any, isolation: IsolationLevel = IsolationLevel.READ_COMMITTED
+    ) -> dict[str, Offsets]:
         wanted = {TopicPartition(topic, each): spec for topic, own in partitions.items() for each in own}
         found: dict[str, Offsets] = {topic: {} for topic in partitions}
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while wanted:
-            requests = self._admin.list_offsets(
-                wanted, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=TIMEOUT_SECONDS
-            )
+            requests = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=TIMEOUT_SECONDS)
             # A new topic, or a broker that has just started, needs a moment to have leaders.
             if not any(request.exception() for request in requests.values()) or time.monotonic() > deadline:
                 for place in sorted(requests):
@@ -293,13 +298,16 @@ class Kafka:
     def encoding(self, topic: str) -> Literal["json", "registry"] | None:
         return encoding_of(self.first_records(topic)) if self.exists(topic) else None
 
-    def consume(self, topic: str, start: Offsets, end: Offsets, only_first: bool = False) -> Iterator[Message]:
+    def consume(
+        self, topic: str, start: Offsets, end: Offsets, only_first: bool = False, uncommitted: bool = False
+    ) -> Iterator[Message]:
         """The committed records from `start` up to `end`, with no consumer group's offsets touched."""
         unread = {partition for partition in start if start[partition] < end[partition]}
         if not unread:
             return
         config = {"group.id": "twinspark", "enable.auto.commit": False, "enable.partition.eof": True}
-        config |= {"isolation.level": "read_committed", "fetch.wait.max.ms": 10, "auto.offset.reset": "earliest"}
+        config |= {"fetch.wait.max.ms": 10, "auto.offset.reset": "earliest"}
+        config["isolation.level"] = "read_uncommitted" if uncommitted else "read_committed"
         with closing(Consumer(config | self.client_config())) as consumer:
             consumer.assign([TopicPartition(topic, partition, start[partition]) for partition in unread])
             while unread:

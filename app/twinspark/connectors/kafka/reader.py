@@ -1,7 +1,6 @@
 """A Kafka topic, as a batch between two sets of offsets or as a stream."""
 
 import json
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -24,29 +23,32 @@ from twinspark.connectors.kafka import (
 )
 from twinspark.connectors.kafka.changes import TOMBSTONE, UNDECODABLE, requiring_keys, without_outdated
 from twinspark.connectors.kafka.client import Kafka
-from twinspark.connectors.kafka.formats import change_logs, envelopes, pinning
+from twinspark.connectors.kafka.formats import change_logs, encryption, envelopes, pinning
 from twinspark.connectors.kafka.formats.detection import Inspector
 from twinspark.connectors.kafka.formats.plain_types import TEXT_OR_HEX, as_plain_type
-from twinspark.connectors.kafka.formats.read_schema import ReadSchema
+from twinspark.connectors.kafka.formats.read_schema import UNDECODED, ReadSchema
 from twinspark.connectors.kafka.topic import Topic
-from twinspark.errors import SetupError, UsageError
+from twinspark.errors import DataError, SetupError, UsageError
 from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
+from twinspark.model.field_use import FieldUse
 from twinspark.model.health import Backlog
 from twinspark.model.source import LiveReader, Presum, ReadRequest
+from twinspark.model.text import plural
 from twinspark.model.units import parse_moment
 from twinspark.spark.causes import causes_of
 from twinspark.spark.hidden_columns import KEY, ORIGIN
 from twinspark.spark.launch import tuned_defaults
 from twinspark.spark.versions.functions import settings_under
 
-log = logging.getLogger(__name__)
 _SOURCE = "twinspark.topic.TopicSource"
 _TUNING = "spark.twinspark."
 _RECORDS_WORTH_A_TASK = 250_000
 _MOST_RECORDS_IN_A_TASK = 2_000_000
 _REPLACED = Outcome("a later change", "filtered")
+_TOMBSTONE = Outcome("decode", "tombstones")
+_KEYLESS_NULL = Outcome("decode, with no key", "tombstones")
 _DECODED = ("AVRO", "JSON", "PROTOBUF")
 _READER_OPTIONS = {
     "kafka.isolation.level": "read_committed",
@@ -68,7 +70,7 @@ class TopicReader(LiveReader):
         super().__init__(topic, topic.steps)
         self.topic, self.label = topic, f'topic "{topic.name}"'
         other_types = Outcome("event type", "filtered") if topic.record else Outcome("decode", "rejected")
-        self.outcomes = (Outcome("decode", "rejected"), Outcome("decode", "tombstones"), other_types, _REPLACED)
+        self.outcomes = (Outcome("decode", "rejected"), _TOMBSTONE, other_types, _REPLACED, _KEYLESS_NULL)
         self.since = parse_moment(topic.since) if topic.since else None
         self.until = parse_moment(topic.until) if topic.until else None
         if self.since and self.until and self.since >= self.until:
@@ -86,25 +88,42 @@ class TopicReader(LiveReader):
     def schema(self) -> ReadSchema:
         return self.inspector.values.schema
 
+    def recognise_changes(self) -> None:
+        """From now on `source` says how the topic is read."""
+        found = change_logs.as_recognised(self.topic, self.schema)
+        if found is not self.topic:
+            self.source = self.topic = found
+            self._reads_changes = True
+            self.label += ' (read as Debezium\'s table; envelope="none" gives its records as they are)'
+
+    def use_fields(self, use: FieldUse) -> None:
+        if self.inspector.values.use_fields(use) and not self._pinned:
+            self.schema = self.inspector.values.schema
+
     def use_keys(self, by_field: bool) -> None:
         if self.key_type in ("INT", "LONG", "BYTES"):  # a query has chosen it
             return
         found, is_json = self.inspector.key_type(), by_field and self.inspector.keys.is_plain_json
         self.key_type = found if found in _DECODED else "JSON" if is_json else TEXT_OR_HEX
 
-    def remarks(self, counts: Counts) -> list[str]:
-        if self._reads_changes:
-            advice = 'marks deleted rows as Debezium does, and they still count. Give envelope="debezium".'
-            return [f"{self.label} {advice}"] if change_logs.has_unread_deletes(self.schema, self.topic) else []
-        if change_logs.is_debezium(self.schema):
-            what, option = "holds Debezium's changes", 'envelope="debezium", or --envelope debezium'
-        elif counts.tombstones:
-            what, option = "has tombstones, so it may hold changes", "latest=True, or --latest"
-        else:
+    @property
+    def takes_records_for_events(self) -> bool:
+        """Whether a tombstone would show that the topic is misread."""
+        return not (self._reads_changes or self.topic.envelope == "none" or self.schema == UNDECODED)
+
+    def refuse_unread_changes(self, counts: Counts) -> None:
+        if self.takes_records_for_events and (count := counts.by_step[_TOMBSTONE]):
+            raise DataError(
+                f"{self.label} has {plural(count, 'tombstone')}, so it is a change log. Read as events, each update "
+                "would count again, and no delete would.\nFor its current rows, give latest=True, or --latest. "
+                'To count every record, give envelope="none", or --envelope none.'
+            )
+
+    def encrypted_fields(self) -> list[str]:
+        versions = [] if self.schema == UNDECODED else self.inspector.values.versions
+        if not any(each.encrypted_tags for each in versions):
             return []
-        return [
-            f"{self.label} {what}. Each update then counts again, and no delete does. For its current rows: {option}"
-        ]
+        return encryption.encrypted_among(change_logs.columns_inside(self.topic, self.schema), versions)
 
     @cached_property
     def start(self) -> Offsets:
@@ -151,7 +170,8 @@ class TopicReader(LiveReader):
 
     def read_to_the_end(self, spark: SparkSession) -> DataFrame:
         """A batch that reads to the end of the topic each time it is run."""
-        return self._records(spark, {"subscribe": self.topic.name}, is_stream=False)
+        frame = self._records(spark, {"subscribe": self.topic.name}, is_stream=False)
+        return without_outdated(frame, keeps_versions=False) if self.topic.is_change_log else frame
 
     def read_stream(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         start = request.start or self.start
@@ -180,7 +200,7 @@ class TopicReader(LiveReader):
         """Has the decoder merge rows, where they are decimals that it adds up. They lose ORIGIN."""
         types = self.schema.fields
         is_plain = not (
-            self.since or self.until or self.topic.envelope or self.topic.latest or self.key_type in _DECODED
+            self.since or self.until or self.topic.has_envelope or self.topic.latest or self.key_type in _DECODED
         )
         if presum is None or not is_plain or not {*presum.fields} <= types.keys():
             return {}
@@ -220,7 +240,7 @@ class TopicReader(LiveReader):
             frame = frame.withColumn(
                 KEY, payload if is_row else F.when(payload.isNotNull(), F.struct(payload.alias("value")))
             )
-        if envelope:
+        if self.topic.has_envelope:
             is_required = (
                 envelope == "connect" and self.schema.format == "json" and not self.inspector.values.registered
             )
@@ -274,7 +294,7 @@ class TopicReader(LiveReader):
 
     def choices(self) -> list[Any]:
         # Only where they are set, so that an older checkpoint keeps its fingerprint.
-        reading = filter(None, [self.topic.envelope, self.topic.latest])
+        reading = filter(None, [self.topic.has_envelope and self.topic.envelope, self.topic.latest])
         return [self.topic.since, self.topic.until, self.topic.record, self.topic.format, *reading]
 
     def starting_offsets(self, start: str | None) -> Offsets:
@@ -305,7 +325,12 @@ class TopicReader(LiveReader):
         return positions.announced(self.kafka, self.topic.name, pipeline)
 
     def backlog(self, read_to: Offsets) -> Backlog:
-        name, offsets = self.topic.name, self.kafka.offsets(self.topic.name)
+        name = self.topic.name
+        # In this order, a record that arrives between the two does not look held back.
+        written, offsets = self.kafka.uncommitted_end(name), self.kafka.offsets(name)
+        held = {p: end for p, end in offsets.end.items() if end < written.get(p, 0)}
+        openers = self.kafka.consume(name, held, written, only_first=True, uncommitted=True)
+        began = min((opener.timestamp()[1] for opener in openers), default=None)
         start = {p: max(first, read_to.get(p, 0)) for p, first in offsets.first.items()}
         heads = self.kafka.consume(name, start, offsets.end, only_first=True)
         arrived = min((head.timestamp()[1] for head in heads), default=None)
@@ -316,6 +341,8 @@ class TopicReader(LiveReader):
             lost=sum(start[p] - read_to.get(p, 0) for p in start),
             oldest=None if arrived is None else datetime.fromtimestamp(arrived / 1000, UTC),
             retention=timedelta(milliseconds=kept_ms) if kept_ms >= 0 else None,
+            held_back=sum(written[p] - end for p, end in held.items()),
+            held_since=None if began is None else datetime.fromtimestamp(began / 1000, UTC),
         )
 
     def schema_version(self) -> dict[str, Any]:

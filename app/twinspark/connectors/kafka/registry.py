@@ -33,6 +33,8 @@ class RegisteredSchema:
     texts: tuple[str, ...]  # the schemas that it refers to, in the order they must be parsed, then itself
     by_name: Mapping[str, str] = field(default_factory=dict, compare=False)  # the same, as they are imported
     rules: tuple[str, ...] = ()  # the types of the registry's rules for it, such as ENCRYPT
+    encrypted_tags: tuple[str, ...] = ()  # of the fields that those rules encrypt. "" is for a rule that names none
+    tags_by_path: Mapping[str, list[str]] = field(default_factory=dict, compare=False)  # from its metadata
 
     @property
     def parsed(self) -> Any:
@@ -182,10 +184,17 @@ class Registry:
             yield str(schema.schema_str)
 
         rules = schema.rule_set.to_dict() if schema.rule_set else {}
-        active = (rule for kind in ("domainRules", "encodingRules") for rule in rules.get(kind) or [])
-        kinds = tuple(sorted({str(rule.get("type")) for rule in active if not rule.get("disabled")}))
+        listed = (rule for kind in ("domainRules", "encodingRules") for rule in rules.get(kind) or [])
+        active = [rule for rule in listed if not rule.get("disabled")]
+        encrypting = (rule for rule in active if str(rule.get("type")).startswith("ENCRYPT"))
         return RegisteredSchema(
-            schema_id, schema.schema_type or "AVRO", tuple(dict.fromkeys(texts(schema))), by_name, kinds
+            schema_id,
+            schema.schema_type or "AVRO",
+            tuple(dict.fromkeys(texts(schema))),
+            by_name,
+            tuple(sorted({str(rule.get("type")) for rule in active})),
+            tuple(tag for rule in encrypting for tag in rule.get("tags") or [""]),
+            (schema.metadata.to_dict().get("tags") if schema.metadata else None) or {},
         )
 
     def accepts(self, subject: str, schema: Any) -> bool:

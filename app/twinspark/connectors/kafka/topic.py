@@ -21,8 +21,8 @@ class Topic:
     """A Kafka topic, as a source or a sink.
 
     As a source, it finds its format and columns by itself. `since` and `until` choose records by their Kafka timestamp,
-    and `record` chooses one of several event types. `envelope="debezium"` and `latest=True` read a change log as a
-    table's current rows.
+    and `record` chooses one of several event types. Debezium's changes are read as the table's current rows, unless
+    `envelope="none"`. `latest=True` does the same for any other change log.
 
     As a sink, it is written as Avro with a registered schema. `key` names the columns of each record's key, `record`
     the record of a new schema, and `partitions` the size of a new topic.
@@ -36,7 +36,7 @@ class Topic:
     since: datetime | str | None = None
     until: datetime | str | None = None
     format: Literal["avro", "json", "protobuf"] | None = None
-    envelope: Literal["connect", "debezium"] | None = None
+    envelope: Literal["connect", "debezium", "none"] | None = None
     latest: bool = False  # only each key's last record counts, and a tombstone deletes it
     schema: str | None = None  # the path of an .avsc file to read with, instead of the registered or inferred one
     # As a source, the event type to read among several; as a sink, the name of a new schema's record
@@ -53,8 +53,8 @@ class Topic:
             raise UsageError(f'"{self.name}" is not a topic name. Kafka allows letters, digits, ".", "_" and "-".')
         if self.format not in (None, "avro", "json", "protobuf"):
             raise UsageError(f'a topic\'s format is "avro", "json" or "protobuf", not "{self.format}".')
-        if self.envelope not in (None, "connect", "debezium"):
-            raise UsageError(f'a topic\'s envelope is "connect" or "debezium", not "{self.envelope}".')
+        if self.envelope not in (None, "connect", "debezium", "none"):
+            raise UsageError(f'a topic\'s envelope is "connect", "debezium" or "none", not "{self.envelope}".')
         object.__setattr__(self, "key", tuple(as_list(self.key)))
 
     def __str__(self) -> str:
@@ -69,6 +69,10 @@ class Topic:
     def is_change_log(self) -> bool:
         return self.latest or self.envelope == "debezium"
 
+    @property
+    def has_envelope(self) -> bool:
+        return self.envelope not in (None, "none")
+
     def open_reader(self, settings: "Settings") -> Reader:
         return self.open_live_reader(settings)
 
@@ -76,7 +80,7 @@ class Topic:
         from twinspark.connectors.kafka.reader import TopicReader
 
         reader = TopicReader(self, settings)
-        _ = reader.schema  # so that a registry that is down is named before Spark starts
+        reader.recognise_changes()  # which also names a registry that is down, before Spark starts
         return reader
 
     def open_browser(self, settings: "Settings") -> Browser:

@@ -19,7 +19,7 @@ def as_fields(frame: DataFrame, insert: Insert, settings: Settings, may_add_fiel
     """Names the columns as the topic does, and reads text as the dates and times that it has."""
     types = {}
     with suppress(NotFoundError, SchemaError):  # a new or empty topic takes the columns as they come
-        table = TopicTable(Topic(insert.topic), settings, [])
+        table = TopicTable(Topic(insert.topic, envelope="none"), settings, [])
         types = {f.name: f.dataType for f in table.schema(frame.sparkSession)}
     known = {name.lower(): name for name in [MESSAGE_KEY, *types]}
     names = insert.columns or _implied_names(frame.columns, insert, list(types))

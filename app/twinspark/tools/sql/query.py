@@ -1,12 +1,12 @@
 """Runs one SQL statement over topics, tables and files."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
 from twinspark.config.connections import KafkaConnection
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
@@ -25,7 +25,6 @@ from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, r
 from twinspark.run.result import Result
 from twinspark.run.standalone import write
 from twinspark.spark.errors import translated_errors
-from twinspark.spark.hidden_columns import UNREAD
 from twinspark.spark.progress import working_on
 from twinspark.spark.rows import ROWS_FETCHED_AT_ONCE, collect
 from twinspark.spark.session import check_session, get_spark
@@ -35,15 +34,19 @@ from twinspark.tools.sql.select import Scan, Selection
 from twinspark.tools.sql.statement import METADATA, as_insert, described_topic, is_show_tables
 from twinspark.tools.sql.tables import open_table
 
-log = logging.getLogger(__name__)
 
-
-def query(statement: str, *, spark: SparkSession | None = None, settings: Settings | None = None) -> DataFrame:
-    """Runs SQL over topics, `jdbc:TABLE` and `files:PATH`. Unreadable records are left out, with a warning."""
+def query(
+    statement: str,
+    *,
+    spark: SparkSession | None = None,
+    settings: Settings | None = None,
+    max_rejects: int | str = "1%",
+) -> DataFrame:
+    """Runs SQL over topics, `jdbc:TABLE` and `files:PATH`. Up to `max_rejects` unreadable records are left out."""
     spark = spark or get_spark(settings)
-    result = run_sql(statement, spark=spark, settings=settings)
+    result = run_sql(statement, spark=spark, settings=settings, max_rejects=max_rejects)
     if result.counts.rejected:
-        log.warning("rejected %s, such as %s", plural(result.counts.rejected, "record"), result.rejects[0])
+        warn("rejected-records", f"rejected {plural(result.counts.rejected, 'record')}, such as {result.rejects[0]}")
     if result.frame is None:
         return spark.createDataFrame(result.collected or [], ", ".join(f"{name} string" for name in result.columns))
     return result.frame
@@ -84,20 +87,22 @@ def run_sql(
         selection = Selection(insert.query if insert else statement, settings, topic_options)
         engine = session()
 
-        def plan(skip_undecodable: bool) -> Result:
-            frame = selection.frame(engine, skip_undecodable)
+        def plan(skip_undecodable: bool = False, stops_at_tombstones: bool = False) -> Result:
+            frame = selection.frame(engine, skip_undecodable, stops_at_tombstones)
             frame = as_fields(frame, insert, settings, evolve_schema) if insert else frame
             return Result(frame.columns, Counts(), frame=frame)
 
-        result = plan(skip_undecodable=False)
-        matters = sinks or any(scan.missing for scan in selection.scans)
-        is_total = bool(matters and result.frame is not None and _combines_rows(result.frame))
+        result = plan()
+        is_total = result.frame is not None and _combines_rows(result.frame)
+        # As in a total, a row that was deleted would stay in a table that is keyed by the rows' own columns.
+        refuses_changes = is_total or bool(key)
         for scan in selection.scans if is_total else []:
             report_missing_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
 
-        for scan in selection.scans:
-            if sinks and selection.query.has_star and UNREAD in scan.records.columns and not dry_run:
-                scan.account()  # names the fields that a copy would lack
+        for scan in selection.scans if sinks and selection.query.ends_in_star else []:
+            scan.refuse_incomplete_copy()
+        if refuses_changes:
+            result = plan(stops_at_tombstones=True)
 
         try:
             # Most topics are clean, and then one read with no counters is enough.
@@ -107,7 +112,7 @@ def run_sql(
             result.release()
             result = plan(skip_undecodable=True)
             for scan in selection.scans:
-                _account(scan, result, sinks, limit, settings)
+                _account(scan, result, sinks, limit, settings, refuses_changes)
             _materialize(result, keep=bool(sinks))
         if sinks and result.frame is not None:
             key = () if insert else key or selection.query.grouping
@@ -129,8 +134,17 @@ def _combines_rows(frame: DataFrame) -> bool:
     return trace(frame).has(Operator.AGGREGATES, Operator.WINDOW_FUNCTION, Operator.UNKNOWN)
 
 
-def _account(scan: Scan, result: Result, sinks: Sequence[Sink], limit: RejectLimit | None, settings: Settings) -> None:
+def _account(
+    scan: Scan,
+    result: Result,
+    sinks: Sequence[Sink],
+    limit: RejectLimit | None,
+    settings: Settings,
+    refuses_changes: bool,
+) -> None:
     counts, counters = scan.account()
+    if refuses_changes:
+        scan.table.reader.refuse_unread_changes(counts)
     result.counts += counts
     if counts.rejected:
         reader = scan.table.reader

@@ -1,6 +1,5 @@
 """Reads a statement just far enough to know its topics. Spark gets the user's own text, with only those replaced."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -12,11 +11,12 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.tokenizer_core import TokenType
 
 from twinspark.errors import UsageError, did_you_mean
+from twinspark.model.field_use import FieldUse
 from twinspark.spark.expressions import quoted
+from twinspark.steps.amounts import use_by_query
 
 _FIRST_WORDS = ("SELECT", "WITH", "INSERT", "SHOW", "DESCRIBE")
 METADATA = ("_key", "_partition", "_offset", "_ts", "_meta", "_ktype", "_vtype")
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Reference:
     table: exp.Table
     conditions: list[exp.Expr]  # those parts of its WHERE that must all hold
     is_only_source: bool
+    is_starred: bool  # the query that reads it selects all its fields
     own_fields: set[str] = field(default_factory=set)  # in lower case; each hides the column of its name
     metadata: list[str] = field(default_factory=list)  # the hidden columns that it was given
 
@@ -108,9 +109,29 @@ class Query:
         self.metadata = [name for name in METADATA if name in mentioned]
         self.names_key_field = any("_key" in [p.name.lower() for p in c.parts[:-1]] for c in tree.find_all(exp.Column))
         self.may_round = any(each.find(exp.Mul, exp.Div) for each in tree.find_all(exp.Round, exp.Cast))
-        self.has_star = any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
+        self.ends_in_star = tree.is_star
         self._scopes = [(scope, list(_references(scope))) for scope in traverse_scope(tree)]
         self.references = [reference for _, references in self._scopes for reference in references]
+
+    @property
+    def field_use(self) -> FieldUse:
+        return use_by_query(self._tree, self._text)
+
+    def uses(self, reference: Reference, field: str) -> bool:
+        """Whether it names the field `a.b` of that topic, or what holds it, or compares whole rows."""
+        tree, path = self._tree, field.lower().split(".")
+        named = [[part.name.lower() for part in column.parts] for column in tree.find_all(exp.Column)]
+        named += [[each.name.lower()] for join in tree.find_all(exp.Join) for each in join.args.get("using") or []]
+        others = {each.alias.lower() for each in self.references} - {reference.alias.lower()}
+        unqualified = [parts[1:] for parts in named if len(parts) > 1 and parts[0] not in others]
+        compares_rows = (
+            tree.find(exp.Distinct, exp.Intersect, exp.Except)
+            or any(union.args.get("distinct") for union in tree.find_all(exp.Union))
+            or any(select.is_star for select in tree.find_all(exp.Select) if select.args.get("group"))
+            or any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+        )
+        is_named = any(parts[: len(path)] == path[: len(parts)] for parts in named + unqualified)
+        return is_named or bool(compares_rows and reference.is_starred)
 
     @property
     def grouping(self) -> list[str]:
@@ -153,7 +174,8 @@ def _references(scope: Scope) -> Iterator[Reference]:
     ctes = {name.lower() for name in scope.cte_sources}
     for table in scope.tables:
         if isinstance(table.this, exp.Identifier | exp.Dot) and (table.db or table.name.lower() not in ctes):
-            yield Reference(_topic_name(table), table, conditions, not scope.expression.args.get("joins"))
+            is_only_source = not scope.expression.args.get("joins")
+            yield Reference(_topic_name(table), table, conditions, is_only_source, scope.expression.is_star)
 
 
 def _conjuncts(condition: exp.Expr) -> Iterator[exp.Expr]:

@@ -63,6 +63,7 @@ class TopicTable:
         self.reader = reader = TopicReader(topic, settings)
         if chosen not in ("", *_FORMATS):
             reader.schema = UNDECODED
+        reader.recognise_changes()
         self.metadata = list(metadata)
         self.value_type = value_type or reader.schema.format.upper()
         self.key_type = key_type or (reader.inspector.key_type() if {"_key", "_ktype"} & {*self.metadata} else "STRING")

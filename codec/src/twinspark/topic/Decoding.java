@@ -40,6 +40,7 @@ record Decoding(String topic, Part value, Part key, boolean namesUnread, List<St
     static final int UNDECODABLE = 0;
     static final int TOMBSTONE = 1;
     static final int OTHER_TYPE = 2;
+    static final int KEYLESS_NULL = 4;
 
     /** The keys or the values. */
     record Part(

@@ -87,7 +87,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
         try {
             key = keys == null || record.key() == null ? null : decodeKey();
             row = value == null
-                    ? dropped(Decoding.TOMBSTONE)
+                    ? dropped(record.key() == null ? Decoding.KEYLESS_NULL : Decoding.TOMBSTONE)
                     : values.decode(value, record.header(VALUE_SCHEMA_HEADER));
             if (unreadSlot >= 0 && value != null) {
                 row.update(unreadSlot, UTF8String.fromString(values.unreadField()));

@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import Any
 from confluent_kafka import Message
 
 from twinspark.config.connections import RegistryConnection
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.client import Kafka, TopicOffsets
 from twinspark.connectors.kafka.formats import json_columns
@@ -22,8 +22,8 @@ from twinspark.connectors.kafka.formats.read_schema import ReadSchema
 from twinspark.connectors.kafka.registry import RegisteredSchema, Registry
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.errors import NotFoundError, SchemaError, did_you_mean
+from twinspark.model.field_use import FieldUse
 
-log = logging.getLogger(__name__)
 _SAMPLED_PER_END = 500
 _MAX_SAMPLED_BYTES = 32 * 1024 * 1024
 _MAX_IDS_LOOKED_UP = 20
@@ -37,8 +37,8 @@ class Inspector:
         self._offsets = offsets
         self._settings = settings
         self.has_registry = settings.has(RegistryConnection, topic.connection)
-        self.values = Encoding(self, topic, "value", Message.value)
-        self.keys = Encoding(self, Topic(topic.name), "key", Message.key)
+        self.values = Encoding(self, topic, "value", Message.value, FieldUse())
+        self.keys = Encoding(self, Topic(topic.name), "key", Message.key, None)
 
     @cached_property
     def registry(self) -> Registry:
@@ -79,9 +79,19 @@ class Inspector:
 class Encoding:
     """Of a topic's keys, or of its values."""
 
-    def __init__(self, inspector: Inspector, topic: Topic, part: str, of: Callable[[Message], bytes | None]) -> None:
+    def __init__(
+        self, inspector: Inspector, topic: Topic, part: str, of: Callable[[Message], bytes | None], use: FieldUse | None
+    ) -> None:
         self._inspector, self._topic, self._of = inspector, topic, of
         self.subject, self._label = f"{topic.name}-{part}", f'topic "{topic.name}"'
+        self._use, self._is_sampled = use, False
+
+    def use_fields(self, use: FieldUse) -> bool:
+        """Whether that may have changed the schema."""
+        self._use = use
+        if self._is_sampled:
+            vars(self).pop("schema", None)
+        return self._is_sampled
 
     @cached_property
     def sampled(self) -> list[bytes]:
@@ -90,6 +100,25 @@ class Encoding:
     @cached_property
     def registered(self) -> RegisteredSchema | None:
         return self._inspector.registry.latest(self.subject) if self._inspector.has_registry else None
+
+    @cached_property
+    def versions(self) -> list[RegisteredSchema]:
+        """Those of its subject or, where subjects are named after records, those that the sample was written with."""
+        is_given_json = self._topic.schema and self.schema.format == "json" and not any(map(is_framed, self.sampled))
+        if is_given_json or not self._inspector.has_registry:
+            return []
+        return self._inspector.registry.versions(self.subject) if self.registered else self._writers
+
+    @cached_property
+    def _writer_ids(self) -> Counter[int]:
+        return Counter(_id_of(value) for value in self.sampled if is_framed(value))
+
+    @cached_property
+    def _writers(self) -> list[RegisteredSchema]:
+        """The newest first."""
+        commonest = (each for each, _ in self._writer_ids.most_common(_MAX_IDS_LOOKED_UP) if each < 2**31)
+        looked_up = (self._inspector.registry.by_id(schema_id, self.subject) for schema_id in commonest)
+        return sorted(filter(None, looked_up), key=lambda schema: -schema.id)
 
     @property
     def is_plain_json(self) -> bool:
@@ -110,8 +139,6 @@ class Encoding:
         if topic.schema:
             return ReadSchema(topic.format or self._format_of_sample(), [_read_schema_file(topic.schema)])
         registered = self.registered
-        if registered and any(rule.startswith("ENCRYPT") for rule in registered.rules):
-            log.warning('subject "%s" has a ruleSet that encrypts fields. They are read as ciphertext.', self.subject)
         if registered and registered.kind == "AVRO" and topic.format != "json":
             if isinstance(registered.parsed, list):
                 return self._branch_of(registered)
@@ -128,7 +155,8 @@ class Encoding:
                 "are not known.\nRegister its schema or load a file into it, or give the schema with --schema."
             )
         if (topic.format or self._format_of_sample()) == "json" and any(self._json_objects):
-            return ReadSchema("json", [json.dumps(json_columns.from_samples(self._json_objects))])
+            self._is_sampled = True
+            return ReadSchema("json", [json.dumps(json_columns.from_samples(self._json_objects, self._use))])
         return self._from_writers()
 
     def _json_schema(self, registered: RegisteredSchema) -> ReadSchema | None:
@@ -138,7 +166,7 @@ class Encoding:
         if columns is None and registered.parsed.get("type") in ("string", "integer", "number"):
             columns = {"string": "string", "integer": "long"}.get(registered.parsed["type"], json_columns.DECIMAL)
         if notes:
-            log.warning("these fields of %s are read as JSON text: %s.", self._label, "; ".join(notes))
+            warn("fields-read-as-json", f"these fields of {self._label} are read as JSON text: {'; '.join(notes)}.")
         # Base64 has no decimal point, so a record's digits mean nothing without the scale of its own version.
         versions = self._inspector.registry.versions(self.subject) if _scales(columns) else []
         for each in versions:
@@ -166,7 +194,7 @@ class Encoding:
         chosen = messages[self._choose(names, [seen[full] for _, full in names])]
         columns, notes = protobuf.columns_of(chosen)
         if notes:
-            log.warning("these fields of %s stay bytes: %s.", self._label, "; ".join(notes))
+            warn("fields-read-as-bytes", f"these fields of {self._label} stay bytes: {'; '.join(notes)}.")
         columns["proto.unreadable"] = {
             f"id {schema_id}": why
             for schema_id, own in known.items()
@@ -189,10 +217,7 @@ class Encoding:
 
     def _from_writers(self) -> ReadSchema:
         """For subjects named after records: the newest schema of the chosen, or else the commonest, event type."""
-        ids = Counter(_id_of(value) for value in self.sampled if is_framed(value))
-        commonest = (schema_id for schema_id, _ in ids.most_common(_MAX_IDS_LOOKED_UP) if schema_id < 2**31)
-        looked_up = (self._inspector.registry.by_id(schema_id, self.subject) for schema_id in commonest)
-        found = sorted(filter(None, looked_up), key=lambda schema: -schema.id)
+        ids, found = self._writer_ids, self._writers
         writers = [schema for schema in found if schema.kind == "AVRO"]
         if not writers and (others := [schema for schema in found if schema.kind == "PROTOBUF"]):
             return self._protobuf(others, [])

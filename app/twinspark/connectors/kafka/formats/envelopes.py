@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from twinspark.connectors.kafka.changes import OTHER_TYPE, TOMBSTONE, UNDECODABLE
-from twinspark.connectors.kafka.formats.change_logs import CHANGE, DELETED
+from twinspark.connectors.kafka.formats.change_logs import CHANGE, DELETED, OPERATION
 from twinspark.errors import DataError, SchemaError
 from twinspark.spark.expressions import column, columns, failure
 from twinspark.spark.hidden_columns import DROPPED_BY, REASON, hidden, visible
@@ -40,10 +40,12 @@ def without_debezium(frame: DataFrame, label: str) -> DataFrame:
 
 
 def with_deletes_marked(frame: DataFrame) -> DataFrame:
-    if DELETED not in frame.columns:
-        return frame
-    deleted = F.when(column(DELETED).cast("string") == "true", TOMBSTONE)
-    return frame.withColumn(DROPPED_BY, F.coalesce(DROPPED_BY, deleted)).drop(DELETED)
+    marks = [
+        F.when(column(name).cast("string") == value, TOMBSTONE)
+        for name, value in ((DELETED, "true"), (OPERATION, "d"))
+        if name in frame.columns
+    ]
+    return frame.withColumn(DROPPED_BY, F.coalesce(DROPPED_BY, *marks)).drop(DELETED) if marks else frame
 
 
 def _unpacked(frame: DataFrame, name: str, mark: Column) -> DataFrame:

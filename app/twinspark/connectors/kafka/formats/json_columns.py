@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from twinspark.model.field_use import FieldUse
+
 DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 18}
 MAX_DEPTH = 32
 _CONNECT_TYPES: dict[str, Any] = {"int8": "long", "int16": "long", "int32": "long", "int64": "long"}
 _CONNECT_TYPES |= {"boolean": "boolean", "float": DECIMAL, "double": DECIMAL, "float32": DECIMAL, "float64": DECIMAL}
 
 
-def from_samples(objects: Sequence[dict[str, Any]]) -> Any:
-    """`objects` must have been parsed with Decimal for fractions."""
+def from_samples(objects: Sequence[dict[str, Any]], use: FieldUse | None = None) -> Any:
+    """`objects` must have been parsed with Decimal for fractions. With no `use`, as for keys, only the values count."""
     numbers = itertools.count()
     wrapped = [each["schema"] for each in objects if _is_wrapped(each)]
     if len(wrapped) * 2 <= len(objects):
-        return _infer(objects, numbers, 0)
-    fields = {"schema": _infer(wrapped, numbers, 1), "payload": _from_connect(wrapped, numbers, 1)}
+        return _infer(objects, numbers, (), use)
+    fields = {"schema": _infer(wrapped, numbers, ("schema",), None), "payload": _from_connect(wrapped, numbers, 1)}
     # The decoder then reads each payload by the schema beside it.
     return record(fields, numbers) | {"twinspark.wrapped": True}
 
@@ -26,18 +28,20 @@ def _is_wrapped(value: dict[str, Any]) -> bool:
     return value.keys() == {"schema", "payload"} and isinstance(value["schema"], dict) and "type" in value["schema"]
 
 
-def _infer(values: Sequence[Any], numbers: Iterator[int], depth: int) -> Any:
+def _infer(values: Sequence[Any], numbers: Iterator[int], path: tuple[str, ...], use: FieldUse | None) -> Any:
     values = [value for value in values if value is not None]
     kinds = {type(value) for value in values}
-    if kinds == {dict} and any(values) and depth < MAX_DEPTH:
+    if kinds == {dict} and any(values) and len(path) < MAX_DEPTH:
         names = dict.fromkeys(name for value in values for name in value)
-        return record({name: _infer([v.get(name) for v in values], numbers, depth + 1) for name in names}, numbers)
-    if kinds == {list} and depth < MAX_DEPTH:
-        return array(_infer([item for value in values for item in value], numbers, depth + 1))
+        return record({n: _infer([v.get(n) for v in values], numbers, (*path, n), use) for n in names}, numbers)
+    if kinds == {list} and len(path) < MAX_DEPTH:
+        return array(_infer([item for value in values for item in value], numbers, (*path, path[-1]), use))
     if kinds == {bool}:
         return "boolean"
     if kinds == {int} and all(abs(value) < 2**63 for value in values):
-        return "long"
+        return DECIMAL if use and (use.is_amount(path) or use.ignores(path)) else "long"
+    if not kinds and use and path and use.adds_up(path):  # SQL would add text up as doubles
+        return DECIMAL
     # Text holds any JSON value, so a field of mixed kinds loses nothing.
     return DECIMAL if kinds and kinds <= {int, Decimal} else "string"
 
