@@ -90,7 +90,9 @@ pruning = combine(
 )
 writing = combine(dry_run, evolve_schema, allow_partial)
 same_logic = click.option(
-    "--same-logic", is_flag=True, help="Go on although code that the steps import has changed, as no result has."
+    "--same-logic",
+    is_flag=True,
+    help="Go on although code or values that the steps import have changed, as no result has.",
 )
 streaming = combine(
     click.option("--once", is_flag=True, help="Take what is new since the checkpoint, and stop."),

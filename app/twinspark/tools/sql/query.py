@@ -12,7 +12,7 @@ from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.connectors.targets import parse_sink
-from twinspark.errors import BadRecordError, UsageError
+from twinspark.errors import BadRecordError, IncompleteError, UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.effect import Operator
 from twinspark.model.pipeline import Rejects, is_change_log
@@ -116,18 +116,22 @@ def run_sql(
             _materialize(result, keep=bool(sinks))
         if sinks and result.frame is not None:
             key = () if insert else key or selection.query.grouping
-            written = write(
-                result.frame,
-                *sinks,
-                key=key,
-                settings=settings,
-                dry_run=dry_run,
-                evolve_schema=evolve_schema,
-                provisional=is_total or any(is_change_log(scan.table.reader.source) for scan in selection.scans),
-                cut_at=selection.cut_at,
-            )
+            try:
+                written = write(
+                    result.frame,
+                    *sinks,
+                    key=key,
+                    settings=settings,
+                    dry_run=dry_run,
+                    evolve_schema=evolve_schema,
+                    provisional=is_total or any(is_change_log(scan.table.reader.source) for scan in selection.scans),
+                    cut_at=selection.cut_at,
+                )
+            except IncompleteError as incomplete:
+                written = incomplete.result
             result.planned, result.written, result.writes = written.planned, written.written, written.writes
-        return result
+            result.warnings, result.problems = written.warnings, result.problems + written.problems
+        return result.unless_incomplete()
 
 
 def _combines_rows(frame: DataFrame) -> bool:
@@ -151,7 +155,7 @@ def _account(
         writer = (
             RejectsWriter.open(Rejects(f"{name_after(sinks[0])}.rejects"), reader, None, settings) if sinks else None
         )
-        keep_rejects(counters.rejects, counts.rejected, str(reader.source), writer, result)
+        result.problems += keep_rejects(counters.rejects, counts.rejected, str(reader.source), writer, result)
         refuse_too_many_rejects(counts, result, limit)
 
 
