@@ -41,7 +41,7 @@ def imported_code(pipeline: Pipeline, reader: LiveReader) -> str:
 def refuse_changed_imports(checkpoint: Checkpoint, now: str) -> None:
     if checkpoint.imported_code() not in (None, now):
         raise CheckpointError(
-            f"the checkpoint {checkpoint} cannot be resumed, because code or values that the steps import have changed.\n"
+            f"the checkpoint {checkpoint} cannot be resumed, because code or values that the steps use have changed.\n"
             "To compute everything again: --rebuild. If the change alters no result, go on with --same-logic."
         )
 

@@ -137,7 +137,8 @@ class Stale:
         if is_past_the_end or produced.stamps.get(row.key, values.get("_ts")) != values.get("_ts"):
             raise PartialDataError(
                 f"{self.writer.name} has other records at the topic's offsets, such as {self._listed([row])}. The "
-                "topic was created again, or this is the archive of another.\nNothing was written. Write to a new table."
+                "topic was created again, or this is the archive of another.\n"
+                "Nothing was written. Write to a new table."
             )
 
     def _refuse_doubts(self, total: int) -> None:
