@@ -93,7 +93,7 @@ def test_a_time_range_that_misses_a_partition_and_is_out_of_order(servers, name)
 
 def test_an_empty_topic_and_a_filter_that_keeps_nothing(servers, name):
     pay(servers, name)
-    assert twinspark_json("aggregate", name, *BY_CURRENCY) == {"rows": [], "counts": counts(0, 0)}
+    assert twinspark_json("aggregate", name, *BY_CURRENCY) == {"rows": [], "counts": counts(0, 0), "warnings": []}
 
     pay(servers, name, ("EUR", "1.00"))
     printed = twinspark_json("aggregate", name, *BY_CURRENCY, "--where", "amount > 5", "--to", f"jdbc:{name}")

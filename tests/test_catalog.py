@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from support.commands import twinspark_json
-from support.payments import pay, totals
+from support.payments import incomplete, pay, totals
 from support.platforms import HAS_ICEBERG
 from twinspark import Pipeline, SparkTable, Topic, audit, read, run_batch, run_stream, steps, write
 from twinspark.backports import UTC
@@ -52,7 +52,7 @@ def test_as_history_lookup_and_sink_through_a_correction(servers, spark, name):
 
     spark.sql(f"UPDATE {history} SET currency = 'EUR' WHERE currency = 'EUE'")
     assert sorted(each.kind for each in audit(pipeline).differences) == ["different", "extra"]
-    assert run_batch(pipeline, prune=True).writes[0].pruned == 1
+    assert run_batch(pipeline).writes[0].pruned == 1
     assert totals(rows_of(spark, served)) == {"EUR": 23, "GBP": 16}
 
 
@@ -67,7 +67,7 @@ def test_ranks_decide_also_between_runs_at_the_same_time(spark, name):
     put(1, 9)
     with ThreadPoolExecutor() as pool:
         list(pool.map(put, [2, 3, 4], [8, 6, 7]))
-    assert put(5, 0, provisional=True).writes[0].not_applied == 1
+    assert incomplete(put, 5, 0, provisional=True).writes[0].not_applied == 1
 
     assert [row.asDict() for row in read(SparkTable(table)).collect()] == [{"currency": "EUR", "amount": 3}]
     with pytest.raises(SchemaError, match="is keyed by"):

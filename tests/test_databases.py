@@ -40,6 +40,7 @@ def test_identical_rejected_rows_are_each_listed_once(servers, name):
         "rows": [{"sum_n": "1.00"}],
         "counts": counts(3, 1, rejected=2),
         "writes": [written(f"kafka:{name}_out", 1)],
+        "warnings": [],
     }
     assert [row["source"] for row in twinspark_json("rejects", f"{name}_out")["rows"]] == [f"jdbc:{name}"] * 2
 

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from support.commands import twinspark_json
-from support.payments import MOMENT, counts, decimal, pay, record, totals, utc
+from support.payments import MOMENT, counts, decimal, incomplete, pay, record, totals, utc
 from support.servers import eventually
 from twinspark import JdbcTable, Pipeline, Stream, Topic, run_batch, run_stream, steps, try_steps
 from twinspark.errors import DataError, DuplicateKeyError, PipelineError, TooManyRejectsError
@@ -96,25 +96,20 @@ def test_a_look_does_not_defeat_the_limit_on_rejects(servers, name):
         [lambda frame: BAD_RATES(frame).groupBy("currency").agg(F.sum("amount").alias("sum_amount"))],
     ],
 )
-def test_a_dropped_row_does_not_hide_behind_a_doubled_one(payments, caplog, chosen):
-    result = try_steps(chosen, payments)
-
-    assert totals(result.rows) == {"EUR": 200, "USD": 10}
-    assert result.counts.as_dict() == counts(3, 2, filtered=1)
-    assert "multiplied rows: it made 3 out of 2 rows, and dropped 1" in caplog.text
+def test_a_dropped_row_does_not_hide_behind_a_doubled_one(payments, chosen):
+    with pytest.raises(DataError, match="multiplied rows: it made 3 out of 2 rows, and dropped 1"):
+        try_steps(chosen, payments)
 
 
-def test_a_join_is_watched_after_an_explode_and_after_a_total_too(spark, payments, caplog):
+def test_a_join_is_watched_after_an_explode_and_after_a_total_too(spark, payments):
     order = spark.sql("SELECT array('EUR', 'GBP') AS items")
 
-    assert try_steps([steps.derive("currency", "explode(items)"), BAD_RATES], order).counts.as_dict() == counts(1, 1)
-    try_steps([SUM, BAD_RATES], payments)
-    try_steps([steps.custom(BAD_RATES, effect="multiplies"), with_rates("('EUR', 1)", "left_semi")], payments)
-
-    assert [each.getMessage()[:44] for each in caplog.records] == [
-        "step 2 (add_rate) multiplied rows: it made 2",
-        "step 2 (add_rate) multiplied rows: it made 3",
-    ]
+    with pytest.raises(DataError, match=r"step 2 \(add_rate\) multiplied rows: it made 2"):
+        try_steps([steps.derive("currency", "explode(items)"), BAD_RATES], order)
+    with pytest.raises(DataError, match=r"step 2 \(add_rate\) multiplied rows: it made 3"):
+        try_steps([SUM, BAD_RATES], payments)
+    declared = [steps.custom(BAD_RATES, effect="multiplies"), with_rates("('EUR', 1)", "left_semi")]
+    assert try_steps(declared, payments).counts.as_dict() == counts(3, 1, filtered=2)
 
 
 def test_a_declaration_is_held_to(payments, caplog):
@@ -202,7 +197,7 @@ def test_a_stream_stops_before_it_writes_too_many_rejects_and_goes_on_once_it_ma
     pay(servers, name, ("EUR", "20"))
     servers.produce_bytes(name, [b"garbage"])
 
-    with pytest.raises(TooManyRejectsError, match=r"1 of 2 records .* stopped before"):
+    with pytest.raises(TooManyRejectsError, match="1 of the last 2 records. It stopped before"):
         stream_once(pipeline)
     assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 1}
     stream_once(pipeline, max_rejects=1)
@@ -211,7 +206,7 @@ def test_a_stream_stops_before_it_writes_too_many_rejects_and_goes_on_once_it_ma
 
 
 @pytest.mark.usefixtures("spark")
-def test_a_stream_reads_a_new_symbol_as_a_batch_does_and_names_other_changes(servers, name, caplog):
+def test_a_stream_reads_a_new_symbol_as_a_batch_does_and_names_other_changes(servers, name):
     def send(symbols, currency, amount, **default):
         enum = {"type": "enum", "name": "currency", "symbols": symbols, "default": "OTHER"}
         schema = record("payment", currency=enum, amount=decimal(9, 2))
@@ -229,7 +224,6 @@ def test_a_stream_reads_a_new_symbol_as_a_batch_does_and_names_other_changes(ser
     assert (
         totals(servers.sql(f"SELECT * FROM {name}")) == totals(run_batch(replace(pipeline, sinks=[])).rows) == expected
     )
-    assert "schema" not in caplog.text
     send(["EUR", "OTHER", "CHF"], "CHF", 7, default="EUR")
-    stream_once(pipeline)
-    assert 'the field "currency" has another default' in caplog.messages[-1]
+    assert 'the field "currency" has another default' in incomplete(stream_once, pipeline).problems[0]
+    assert stream_once(pipeline, rebuild=True).problems == []

@@ -15,7 +15,7 @@ import pytest
 
 import twinspark as api
 from support.commands import twinspark_json
-from support.payments import counts, pay, payment, totals, utc
+from support.payments import counts, incomplete, pay, payment, totals, utc
 from twinspark import Files, JdbcTable, Pipeline, Topic, audit, run_batch, run_stream, steps
 from twinspark.connectors.files import partitions
 from twinspark.connectors.files.folder import Folder
@@ -260,7 +260,7 @@ def test_ranks_new_columns_and_a_folder_with_no_key(spark, tmp_path):
         return api.write(spark.sql(query), Files(tmp_path / folder), **options).writes[0]
 
     write("SELECT id, 1 AS n FROM range(2)", key=["id"])
-    assert write("SELECT id, 2 AS n FROM range(1, 3)", provisional=True).not_applied == 1
+    assert incomplete(write, "SELECT id, 2 AS n FROM range(1, 3)", provisional=True).writes[0].not_applied == 1
     with pytest.raises(SchemaError, match="--evolve-schema"):
         write("SELECT 3 AS id, 3 AS n, array(1) AS more")
     write("SELECT 3 AS id, 3 AS n, array(1) AS more", evolve_schema=True)

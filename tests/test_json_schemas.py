@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from decimal import Decimal
 
 import jsonschema
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from support.payments import record
 from support.servers import framed
-from twinspark import JdbcTable, Pipeline, Topic, aggregate, query, run_batch, run_stream
+from twinspark import JdbcTable, Pipeline, Topic, aggregate, query, run_batch, run_stream, steps
 from twinspark.connectors.kafka.formats.json_schemas import from_json_schema
 from twinspark.connectors.kafka.formats.read_schema import fields_of
 from twinspark.errors import SchemaError
@@ -89,7 +90,7 @@ def test_a_registered_schema_with_all_of_and_an_optional_number(servers, name):
 
 
 @pytest.mark.usefixtures("spark")
-def test_a_field_that_the_sample_missed_is_counted_and_named(servers, name, tmp_path, caplog):
+def test_a_field_that_the_sample_missed_stops_a_copy_until_columns_are_chosen(servers, name, tmp_path):
     records = ({"id": n, "shop": {"a": 1}} | ({"refund": 1} if 600 <= n < 700 else {}) for n in range(1500))
     values = [json.dumps(each).encode() for each in records]
     values[750] = b'{"id": 1, "shop": {"b": 2}, "nothing": null}'
@@ -101,9 +102,10 @@ def test_a_field_that_the_sample_missed_is_counted_and_named(servers, name, tmp_
     ]
 
     for run in runs:
-        caplog.clear()
-        run()
-        assert "101 records of topic" in caplog.text and "left out: refund, shop.b." in caplog.text
+        with pytest.raises(SchemaError, match=r"101 records of topic .* would lose them: refund, shop.b."):
+            run()
+    chosen = run_batch(replace(archive, steps=[steps.select("id")]))
+    assert (chosen.row_count, [each.name for each in chosen.warnings]) == (1500, ["unread-fields"])
 
 
 LEAVES = st.sampled_from(

@@ -33,7 +33,7 @@ def test_it_holds_in_the_model():
         (Follower, "next", lambda *_, **__: None),
         (Follower, "best", lambda self, baselines, _: next(iter(baselines), None)),
         (handover, "boundary", lambda last, lateness, unmatched: last - lateness),
-        (Scope, "holds", lambda *_: False),
+        (Scope, "is_earlier_run", lambda *_: False),
     ],
     ids=[
         "a stream never moves",

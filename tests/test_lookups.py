@@ -131,14 +131,14 @@ def test_a_topic_is_read_by_its_latest_values(servers, spark, name):
 
 
 @pytest.mark.quick
-def test_a_refresh_that_fails_in_any_way_keeps_the_old_rows(caplog):
+def test_a_refresh_that_fails_in_any_way_keeps_the_old_rows():
     first, snapshots = SimpleNamespace(label="the rates"), Snapshots()
     read = Mock(side_effect=[first, OSError("no answer from https://me:hunter2@rates")])
     snapshots.get("rates", read, timedelta(0))
 
     assert snapshots.refreshed(even_if_not_due=True).get("rates", read, timedelta(0)) is first
-    assert "the lookup goes on with the rows that the rates had" in caplog.text
-    assert "no answer from https://me:***@rates" in caplog.text
+    assert "the lookup goes on with the rows that the rates had" in snapshots.failures[0]
+    assert "no answer from https://me:***@rates" in snapshots.failures[0]
 
 
 def test_a_table_that_vanishes_while_it_is_opened(servers, spark, name, monkeypatch):

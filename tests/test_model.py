@@ -12,7 +12,7 @@ from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage, SeenTimes, micros
 from twinspark.model.handover import find_gap
 from twinspark.model.rank import batch_rank, is_ours, standing_of, stream_rank_offset
-from twinspark.model.sink import StoredRow
+from twinspark.model.sink import Output, StoredRow
 from twinspark.model.standing import Standing, horizon
 from twinspark.model.tally import CounterPlace, tally
 from twinspark.model.writes import WriteReport
@@ -124,7 +124,7 @@ def test_a_report_counts_as_applied_just_what_the_table_shows(table, standing):
     earlier = [row(key, value, batch_rank(NOW - LATENESS, its)) for key, (value, its) in table.items()]
     stored = {each.key: each for each in sorted(rows + earlier, key=lambda each: each.rank)}.values()
 
-    report = WriteReport.of("t", ["key"], rows, stored, NOW)
+    report = WriteReport.of("t", Output(None, ("key",)), rows, stored, NOW)
 
     assert report.applied == sum(each.values["value"] for each in stored) == 21 - report.not_applied
     assert all(table[key["key"]][0] == 0 for reason in report.reasons for key in reason.keys)

@@ -213,7 +213,7 @@ def test_a_total_is_not_recomputed_from_what_compaction_left(servers, name):
     assert world.served() == [105]
 
 
-def test_stale_rows_are_reported_and_pruned_and_a_key_can_come_back(servers, name, tmp_path):
+def test_stale_rows_go_and_a_key_can_come_back(servers, name, tmp_path):
     sinks = f"[CassandraTable('{name}.t'), JdbcTable('{name}'), Topic('{name}_out')]"
 
     def job(*cleansing):
@@ -235,15 +235,11 @@ def test_stale_rows_are_reported_and_pruned_and_a_key_can_come_back(servers, nam
     servers.sql(f"INSERT INTO {name} VALUES ('OWN', 9)")
     mended = job("""steps.derive('currency', "replace(currency, 'EUE', 'EUR')")""")
 
-    assert (
-        twinspark("batch", mended).stderr.count('1 stale row that the pipeline no longer produces: {"currency": "EUE"}')
-        == 3
-    )
     assert [each["key"] for each in twinspark_json("batch", mended, "--prune", "--dry-run")["would_prune"]] == [
         {"currency": "EUE"}
     ] * 3
-    assert served() == {"EUR": 15, "EUE": 5}
-    assert [each["pruned"] for each in twinspark_json("batch", mended, "--prune")["writes"]] == [1, 1, 1]
+    assert served() == {"EUR": 10, "EUE": 5}
+    assert [each["pruned"] for each in twinspark_json("batch", mended)["writes"]] == [1, 1, 1]
     assert served() == {"EUR": 15} and len(servers.sql(f"SELECT * FROM {name}")) == 2
     twinspark("batch", job())
     assert served() == {"EUR": 10, "EUE": 5}
@@ -262,7 +258,7 @@ def test_pruning_refuses_a_shared_table_and_a_topic_that_has_lost_records(world)
     with pytest.raises(PipelineError, match=f"{dollars.name} also writes it"):
         run_batch(euros, prune=True)
     assert audit(euros).agrees and world.served() == [1, 2]
-    assert run_batch(euros, prune=True, adopt=True).writes[0].pruned == 1
+    assert run_batch(euros, adopt=True).writes[0].pruned == 1
 
     run_batch(archiving := world.pipeline(sinks=[JdbcTable(f"{world.name}_copy")]))
     world.servers.delete_records(world.name, before=1)

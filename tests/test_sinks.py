@@ -126,17 +126,6 @@ def test_keys_that_a_sink_would_merge_never_share_a_row(servers, spark, name):
     assert servers.sql(f"SELECT n FROM {name}_u") == [{"n": 1}]
 
 
-def test_a_key_column_that_ignores_case_is_warned_of(servers, name):
-    pay(servers, name, ("EUR", "1.00"))
-    servers.sql("CREATE EXTENSION IF NOT EXISTS citext")
-    servers.sql(f"CREATE TABLE {name} (currency citext PRIMARY KEY, sum_amount numeric)")
-
-    run = twinspark("aggregate", name, *BY_CURRENCY, "--to", f"jdbc:{name}")
-
-    assert "differ only in case" in run.stderr
-    assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 1}
-
-
 def test_keys_that_cassandra_cannot_hold_are_rejected(servers, name):
     times = [None, *(utc(f"2025-01-01 10:00:00.{micros}") for micros in ("000100", "000900", "001000"))]
     servers.produce(name, record("event", at=["null", MOMENT]), [{"at": at} for at in times])

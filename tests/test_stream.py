@@ -10,7 +10,7 @@ from confluent_kafka.admin import NewPartitions
 from pyspark.sql import functions as F
 
 from support.commands import twinspark_json
-from support.payments import MOMENT, counts, decimal, pay, record, totals, utc
+from support.payments import MOMENT, counts, decimal, incomplete, pay, record, totals, utc
 from support.servers import eventually
 from twinspark import JdbcTable, Pipeline, Rejects, Stream, Topic, run_batch, run_stream, steps
 from twinspark.errors import CheckpointError, DataError, PartialDataError, PipelineError
@@ -180,15 +180,17 @@ def test_the_rejects_topic_and_its_bytes_are_settings(servers, name):
     assert [row["offset"] for row in twinspark_json("rejects", f"{name}_bad")["rows"]] == [1]
 
 
-def test_a_reject_that_a_second_read_does_not_find_is_not_lost_in_silence(servers, name, caplog):
+def test_a_reject_that_a_second_read_does_not_find_is_not_lost_in_silence(servers, name):
     pay(servers, name, ("EUR", "1.00"))
 
     def fickle(frame):
         return frame.withColumn("is_fine", F.lit(not frame.isStreaming))
 
-    run_stream(into_table(name, fickle, steps.check("is_fine", "not now"), key="currency"), once=True)
+    result = incomplete(
+        run_stream, into_table(name, fickle, steps.check("is_fine", "not now"), key="currency"), once=True
+    )
 
-    assert f"1 rejected record left out of the result, but not kept in {name}.rejects" in caplog.text
+    assert f"1 rejected record left out of the result, but not kept in {name}.rejects" in result.problems[0]
 
 
 def sort(frame):

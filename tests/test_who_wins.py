@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from support.payments import pay, totals, utc
+from support.payments import incomplete, pay, totals, utc
 from twinspark import CassandraTable, JdbcTable, Pipeline, Topic, run_batch, run_stream, steps
 from twinspark.backports import UTC
 from twinspark.errors import PipelineError
@@ -182,24 +182,27 @@ def test_an_operators_change_shows_at_once_and_the_next_batch_overwrites_it(tabl
     assert tables.values("amount") == [1, 2]
 
 
-def test_rows_that_would_mask_the_stream_get_a_warning(tables, caplog):
+def test_an_edited_total_in_cassandra_ends_each_run_with_3_until_it_is_adopted(tables):
     tables.pay(("EUR", "1"))
     run_batch(tables.pipeline(SUM))
-    stream_once(tables.pipeline(SUM), dry_run=True)
-    assert "mask" not in caplog.text
-
     tables.execute("UPDATE {} SET sum_amount = 7 WHERE currency = 'EUR'")
-    stream_once(tables.pipeline(SUM), dry_run=True)
-    assert "mask" in caplog.text
+
+    for run in (stream_once, run_batch):
+        assert [each.not_applied for each in incomplete(run, tables.pipeline(SUM)).writes] == [1, 0]
+    run_batch(tables.pipeline(SUM), adopt=True)
+    stream_once(tables.pipeline(SUM))
+    assert tables.values("sum_amount") == [1]
 
 
-def test_a_total_that_cannot_outrank_a_batchs_rows_gets_a_warning_for_each_table(tables, caplog):
+def test_a_total_that_cannot_outrank_a_batchs_rows_is_incomplete_until_it_adopts_them(tables):
     tables.pay(("EUR", "1"))
     run_batch(tables.pipeline(key="currency"))
+    tables.pay(("EUR", "2"))
+    total = tables.pipeline(steps.aggregate(by="currency", sum="amount:amount"))
 
-    run_batch(tables.pipeline(steps.aggregate(by="currency", sum="amount:amount")), dry_run=True)
-
-    assert caplog.text.count("mask this") == 2
+    assert len(incomplete(run_batch, total).problems) == 2
+    run_batch(total, adopt=True)
+    assert tables.values("amount") == [3]
 
 
 def test_an_all_time_total_from_two_sources_needs_a_handover(tables):

@@ -10,7 +10,7 @@ import pytest
 
 import twinspark as api
 from support.commands import QUICK_CONF, running, twinspark, twinspark_json
-from support.payments import pay, totals, utc, written
+from support.payments import incomplete, pay, totals, utc, written
 from support.servers import eventually
 from twinspark.errors import DataError, SchemaError, ServerError, TooManyRejectsError
 
@@ -27,7 +27,7 @@ def test_rows_that_outrank_a_run_and_differ_from_it_are_named(servers, spark, na
     command = ["aggregate", name, *BY_CURRENCY, "--to", tables[0], "--to", tables[1], "--to", f"{name}_out"]
 
     for mode in ([], ["--stream", "--once"]):
-        in_cassandra, in_postgres, in_kafka = twinspark_json(*command, *mode)["writes"]
+        in_cassandra, in_postgres, in_kafka = twinspark_json(*command, *mode, status=3)["writes"]
 
         assert (in_cassandra["applied"], in_cassandra["not_applied"]) == (2, 2)
         deleted, outranked = sorted(in_cassandra["reasons"], key=lambda each: each["reason"])
@@ -35,7 +35,7 @@ def test_rows_that_outrank_a_run_and_differ_from_it_are_named(servers, spark, na
         assert "final row" in outranked["reason"] and outranked["keys"] == [{"currency": "EUR"}]
         assert (in_postgres["applied"], in_postgres["reasons"]) == (3, [outranked])
         assert in_kafka == written(f"kafka:{name}_out", 4)
-    text = twinspark(*command).stderr
+    text = twinspark(*command, status=3).stderr
     assert f"Wrote 3 rows to jdbc:{name}; 1 not applied" in text and '{"currency": "EUR"}' in text
 
 
@@ -50,7 +50,7 @@ def test_every_row_of_a_large_provisional_write_is_read_back(servers, spark, nam
         rows.where("at > timestamp_seconds(2490)").withColumn("third", rows.third + 1), *tables, key=["part", "at"]
     )
 
-    reports = api.write(rows, *tables, provisional=True).writes
+    reports = incomplete(api.write, rows, *tables, provisional=True).writes
 
     assert [(each.applied, each.not_applied, len(each.reasons[0].keys)) for each in reports] == [(2491, 9, 5)] * 2
     assert [(each.applied, each.not_applied) for each in api.write(rows, *tables).writes] == [(2500, 0)] * 2

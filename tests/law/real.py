@@ -69,9 +69,18 @@ class RealWorld:
         assert in_cassandra == in_postgres
         return in_cassandra
 
+    def run(self, how, **options):
+        """These tables are so small that one correction can make most of their rows stale."""
+        try:
+            how(self.pipeline, **options)
+        except PartialDataError as refusal:
+            if "--prune" not in str(refusal):
+                raise
+            how(self.pipeline, **options | {"prune": True} | ({"rebuild": True} if how is run_stream else {}))
+
     def batch(self, prune=False, day=None):
         days = {} if day is None else {"since": MIDNIGHT + timedelta(day), "until": MIDNIGHT + timedelta(day + 1)}
-        run_batch(self.pipeline, prune=prune, **days)
+        self.run(run_batch, prune=prune, **days)
         self.has_run = True
 
     def baselines(self):
@@ -81,7 +90,7 @@ class RealWorld:
     def stream(self, rebuild=False):
         before = self.baselines()
         try:
-            run_stream(self.pipeline, once=True, rebuild=rebuild, checkpoint=str(self.checkpoint))
+            self.run(run_stream, once=True, rebuild=rebuild, checkpoint=str(self.checkpoint))
         except PartialDataError as lost:
             raise LostRecordsError from lost
         self.has_run = True

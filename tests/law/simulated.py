@@ -82,7 +82,7 @@ class SimulatedWorld:
             if day in (None, key[1]):
                 self.write(key, total, batch_rank(self.now, standing))
         for key, row in list(self.table.items()):
-            if prune and key not in totals and Scope(self.now).holds(row):
+            if prune and key not in totals and Scope(self.now).is_earlier_run(row):
                 self.write(key, None, row.rank + 1)
         follower, keys = self.follower, {at for at in counted if at >= closed_until}
         left = Baseline(

@@ -3,7 +3,10 @@
 from datetime import datetime
 from decimal import Decimal
 
+import pytest
+
 from support.servers import avro_body, framed
+from twinspark import IncompleteError
 from twinspark.backports import UTC
 
 
@@ -38,6 +41,13 @@ def payment_bytes(schema_id, *fields):
 
 def totals(rows, key="currency", total="sum_amount"):
     return {row[key]: Decimal(row[total]) for row in rows}
+
+
+def incomplete(run, *arguments, **options):
+    """The result of a run that must know of wrong rows."""
+    with pytest.raises(IncompleteError) as raised:
+        run(*arguments, **options)
+    return raised.value.result
 
 
 def written(sink, applied):

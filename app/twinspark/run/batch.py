@@ -14,6 +14,7 @@ from twinspark.model.baseline_store import BatchNote
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import MICROSECOND, micros
 from twinspark.model.pipeline import Pipeline
+from twinspark.model.rank import Cause
 from twinspark.model.reject_limit import RejectLimit
 from twinspark.model.sink import RANK
 from twinspark.model.source import LiveReader, TimesWanted
@@ -168,6 +169,10 @@ class Batch:
         for each, report in zip(stale, self._sinks.report(ranked, result.row_count), strict=True):
             result.writes.append(each.remove(report))
             result.problems += [*problems_in(result.writes[-1], advice).values(), *each.account_for_the_rest()]
+            for kept in (each for each in report.reasons if each.reason == Cause.FULLER.value):
+                warn(
+                    "partial-window", f"not applied to {report.sink}: {kept}. If the source has all of it, backfill it."
+                )
         result.written = self._sinks.names
 
     def _leave_note(self, result: Result, only: TimeRange | None) -> None:
