@@ -197,7 +197,7 @@ def test_a_stream_stops_before_it_writes_too_many_rejects_and_goes_on_once_it_ma
     pay(servers, name, ("EUR", "20"))
     servers.produce_bytes(name, [b"garbage"])
 
-    with pytest.raises(TooManyRejectsError, match="1 of the last 2 records. It stopped before"):
+    with pytest.raises(TooManyRejectsError, match=r"1 of the last 2 records\. It stopped before"):
         stream_once(pipeline)
     assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 1}
     stream_once(pipeline, max_rejects=1)

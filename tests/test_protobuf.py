@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from support.commands import twinspark_json
-from support.payments import totals, utc
+from support.payments import incomplete, totals, utc
 from support.protobuf import compile_proto, register, serialized
 from support.servers import framed
 from twinspark import JdbcTable, Pipeline, Topic, aggregate, query, run_batch, run_stream, steps
@@ -152,7 +152,7 @@ def test_versions_are_read_as_the_latest_unless_their_numbers_meant_something_el
         aggregate(name, count=True, settings=registry.settings(servers))
 
 
-def test_deleted_foreign_and_later_versions_are_checked_too(servers, name, registry, tmp_path, caplog):
+def test_deleted_foreign_and_later_versions_are_checked_too(servers, name, registry, tmp_path):
     def send(subject, body, as_descriptor=False, **values):
         text = f'syntax = "proto3"; message Payment {{ option deprecated = false; enum E {{ X = 0; }} {body} }}'
         kind = compile_proto(text)("Payment")
@@ -176,8 +176,7 @@ def test_deleted_foreign_and_later_versions_are_checked_too(servers, name, regis
         'its field "cents" has the number 3, and it is read as 1',
     ]
     send(f"{name}-value", "reserved 1; uint64 minor = 5;", minor=1)
-    run_stream(total, **given)
-    assert 'the field "cents" is gone' in caplog.text
+    assert 'the field "cents" is gone' in incomplete(run_stream, total, **given).problems[0]
 
 
 VALUES = {

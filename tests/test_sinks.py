@@ -27,10 +27,10 @@ def test_an_existing_subjects_schema_and_id_are_the_ones_written(servers, name):
 
 def test_a_null_in_a_required_field_is_named_before_any_sink_is_written(servers, name):
     pay(servers, name, ("EUR", None))
-    servers.register(f"{name}_out-value", record("total", currency="string", sum_amount="double"))
+    servers.register(f"{name}_out-value", record("total", currency="string", max_amount="double"))
 
-    with pytest.raises(DataError, match='field "sum_amount" is null'):
-        api.aggregate(name, by="currency", sum="amount", to=[f"jdbc:{name}", f"{name}_out"])
+    with pytest.raises(DataError, match='field "max_amount" is null'):
+        api.aggregate(name, by="currency", max="amount", to=[f"jdbc:{name}", f"{name}_out"])
     assert servers.sql("SELECT to_regclass(%s) AS found", name) == [{"found": None}]
 
 
@@ -219,8 +219,8 @@ def test_an_archive_refuses_rows_that_a_join_has_repeated_or_cut_from_their_reco
         api.run_batch(api.Pipeline(name, live=api.Topic(name), steps=[step], sinks=[api.JdbcTable(name)]))
 
     with pytest.raises(DuplicateKeyError, match='"_offset":0'):
-        archive(lambda frame: frame.crossJoin(rates.select("rate")))
+        archive(api.steps.custom(lambda frame: frame.crossJoin(rates.select("rate")), effect="multiplies"))
     with pytest.raises(DuplicateKeyError, match='"_offset":0'):
-        archive(lambda frame: frame.join(rates, "currency"))
+        archive(api.steps.custom(lambda frame: frame.join(rates, "currency"), effect="multiplies"))
     with pytest.raises(PipelineError, match=r"none after step 1 .*\nGive the table key="):
         archive(api.steps.sql("SELECT DISTINCT currency FROM input"))

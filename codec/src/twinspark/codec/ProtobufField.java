@@ -105,11 +105,16 @@ final class ProtobufField {
             Map<Object, Object> entries = new LinkedHashMap<>();
             for (Object entry : (List<?>) held) {
                 Object[] pair = (Object[]) entry;
-                entries.put(UTF8String.fromString(pair[0].toString()), pair[1]);
+                entries.put(UTF8String.fromString(pair[0].toString()), pair[1] == null ? emptyValue() : pair[1]);
             }
             return Resolver.sparkMap(entries);
         }
         return message == null ? held : message.apply(((Parts) held).whole());
+    }
+
+    /** What a map's entry holds if its message was not written: field 2, of no bytes. */
+    private Object emptyValue() {
+        return ((Object[]) message.apply(new ProtobufInput(new byte[] {2 << 3 | DELIMITED, 0}, 0, 2)))[1];
     }
 
     private ProtobufInput body(ProtobufInput in, long tag) {
