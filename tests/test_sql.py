@@ -53,7 +53,8 @@ def test_conditions_on_place_and_time_narrow_the_read(servers, name):
     for condition in ("_partition = 0 AND 1 < _offset", "t._meta.offset IN (2, 9)", "_ts > '2025-01-02'"):
         printed = twinspark_json("sql", f"SELECT *, _key FROM {name} t WHERE {condition}")
         assert printed == {
-            "rows": [{"currency": "EUR", "amount": "3.00", "at": "2025-01-01T10:00:00+00:00", "_key": "k3"}]
+            "rows": [{"currency": "EUR", "amount": "3.00", "at": "2025-01-01T10:00:00+00:00", "_key": "k3"}],
+            "warnings": [],
         }
 
     either = twinspark(
@@ -88,7 +89,7 @@ def test_only_the_fields_used_are_decoded_and_a_limit_stops_early(servers, spark
     assert "decoded amount, __dropped_by, __reason, __origin\n" in frame._jdf.queryExecution().explainString(
         spark._jvm.org.apache.spark.sql.execution.ExplainMode.fromString("formatted")
     )
-    assert twinspark_json("sql", f"SELECT amount FROM {name} LIMIT 1") == {"rows": [{"amount": "1.00"}]}
+    assert twinspark_json("sql", f"SELECT amount FROM {name} LIMIT 1")["rows"] == [{"amount": "1.00"}]
 
 
 def test_a_topics_own_field_named_like_a_place_does_not_narrow(servers, name):

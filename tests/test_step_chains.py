@@ -53,7 +53,11 @@ ANYWHERE = {
         only(lambda r: r.currency != "GBP"),
         "filtered",
     ),
-    "join": ([joins], lambda row: [row] * {"GBP": 0, "CHF": 2}.get(row.currency, 1), "filtered"),
+    "join": (
+        [steps.custom(joins, effect="multiplies")],
+        lambda row: [row] * {"GBP": 0, "CHF": 2}.get(row.currency, 1),
+        "filtered",
+    ),
 }
 ON_RECORDS = ANYWHERE | {
     "upper": ([steps.upper("currency")], one(lambda row: row._replace(currency=row.currency.upper())), None),
@@ -99,10 +103,11 @@ def model(before, has_window, after):
         )
         dropped[count] += len({row.record for row in rows} - {row.record for row in left})
         rows = left
+    dropped["rejected"] += len({row.record for row in rows if row.amount is None})
     groups = defaultdict(list)
-    for row in rows:
-        groups[row.currency, row.at[:10] if has_window else None] += [] if row.amount is None else [row.amount]
-    totals = [Row(None, currency, sum(each) if each else None, day) for (currency, day), each in groups.items()]
+    for row in (row for row in rows if row.amount is not None):
+        groups[row.currency, row.at[:10] if has_window else None].append(row.amount)
+    totals = [Row(None, currency, sum(each), day) for (currency, day), each in groups.items()]
     for _, change, _ in (ANYWHERE[name] for name in after):
         totals = [new for row in totals for new in change(row)]
     return Counter(row[1:3] for row in totals), counts(len(PAYMENTS), len(PAYMENTS) - dropped.total(), **+dropped)

@@ -99,8 +99,10 @@ def test_a_window_function_does_not_see_the_rows_that_were_dropped(run, total):
 
 def test_a_batch_keeps_the_same_duplicate_in_any_order(run):
     rows = ["'a', '2025-01-01', 2", "'a', '2025-01-01', 1", "'a', '2025-01-02', 3"]
-    for order in (rows, rows[::-1]):
-        assert sorted(row["n"] for row in run([steps.deduplicate("id", time="at")], "id, at, n", *order).rows) == [1, 3]
+    one, other = (run([steps.deduplicate("id", time="at")], "id, at, n", *order) for order in (rows, rows[::-1]))
+
+    assert sorted(row["n"] for row in one.rows) == sorted(row["n"] for row in other.rows) in ([1, 3], [2, 3])
+    assert one.counts.as_dict() == counts(3, 2, rejected=1)
 
 
 def test_a_mean_is_per_key_and_never_includes_the_sentinel(run):

@@ -302,7 +302,7 @@ def test_a_change_in_imported_code_is_refused_until_it_is_vouched_for(servers, n
     run_stream(pipeline := into_table(name, scale, SUM), once=True)
     sys.modules["factors"].FACTOR = 2
 
-    with pytest.raises(CheckpointError, match=r"code that the steps import.*\n.*--same-logic"):
+    with pytest.raises(CheckpointError, match=r"code or values that the steps use.*\n.*--same-logic"):
         Stream(pipeline)
     assert Stream(pipeline, same_logic=True, dry_run=True).is_resumed
 

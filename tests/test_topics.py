@@ -217,6 +217,7 @@ def test_json_topics_keep_exact_amounts(servers, name, framing):
     assert printed == {
         "rows": [{"currency": "EUR", "sum_amount": "12345678901234567.30"}],
         "counts": counts(4, 2, rejected=2),
+        "warnings": [],
     }
 
 
@@ -238,8 +239,11 @@ def test_only_committed_records_count(servers, name):
     printed = twinspark("aggregate", name, *BY_CURRENCY, "--format", "json")
     producer.abort_transaction()
 
-    assert json.loads(printed.stdout) == {"rows": [{"currency": "EUR", "sum_amount": "301.00"}], "counts": counts(2, 2)}
-    assert "Warning" not in printed.stderr
+    assert json.loads(printed.stdout) == {
+        "rows": [{"currency": "EUR", "sum_amount": "301.00"}],
+        "counts": counts(2, 2),
+        "warnings": [],
+    }
 
 
 def test_an_open_transaction_shows_in_the_backlog_until_it_ends(servers, name):
@@ -273,8 +277,8 @@ def test_a_compacted_topic_raises_no_alarm(servers, name):
         "rows": [{"currency": "EUR", "sum_amount": "4300.00"}],
         "counts": counts(2, 2),
         "writes": [written(f"jdbc:{name}", 1)],
+        "warnings": [],
     }
-    assert "Warning" not in printed.stderr
 
 
 def test_a_total_over_a_topic_that_lost_its_beginning(servers, name):

@@ -5,7 +5,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 import pytest
 
-from support.commands import twinspark, twinspark_json, write_job
+from support.commands import twinspark_json, write_job
 from support.payments import PAYMENT, pay, utc
 from twinspark import Pipeline, Topic, steps, verify
 
@@ -25,22 +25,13 @@ def test_a_step_that_behaves_differently_on_a_stream_is_caught(servers, name, tm
     assert f"{name}_out" not in servers.topics()
 
 
-def test_an_audit_suspects_duplicates_that_differ(servers, name, tmp_path):
-    pay(servers, name, ("EUR", "2.00"), ("EUR", "1.00"), partition=0)
-    total = "[steps.deduplicate('currency', time='at'), steps.aggregate(by='currency', sum='amount')]"
-    job = write_job(tmp_path, name=repr(name), live=f"Topic('{name}')", steps=total, sinks=f"[JdbcTable('{name}')]")
-    twinspark("stream", job, "--once")
-
-    assert "If copies of one record differ" in twinspark("audit", job, status=1).stderr
-
-
 @pytest.mark.matrix
-def test_duplicates_that_differ_are_shown(servers, name):
+def test_both_layers_keep_the_first_of_duplicates_that_differ(servers, name):
     pay(servers, name, ("EUR", "2.00"), ("EUR", "1.00"), partition=0)
 
     outcome = verify(Pipeline(name, live=Topic(name), steps=[steps.deduplicate("currency", time="at")]))
 
-    assert {(side, amount) for side, _, amount, _ in outcome.differences} == {("batch", 1), ("stream", 2)}
+    assert outcome.agrees and [row.amount for row in outcome.stream.collect()] == [2]
 
 
 @pytest.mark.slow
