@@ -38,6 +38,7 @@ def build_jar(target: Path, is_strict: bool) -> None:
     # -path and -classfile only report on the manifests and annotations of Spark's own jars.
     warnings = ["-Xlint:all,-path,-classfile", "-Werror"] if is_strict else ["-nowarn"]
     options = ["--release", "17", "-proc:none", "-encoding", "UTF-8", *warnings]
+    options += ["-sourcepath", str(ROOT / "dialects" / "stubs"), "-implicit:none"]
     with tempfile.TemporaryDirectory() as classes:
         subprocess.run([jdk_tool("javac"), *options, "-cp", str(spark_jars), "-d", classes, *sources], check=True)
         for resources in (project / "resources" for project in JAVA_PROJECTS):

@@ -14,13 +14,14 @@ from twinspark import CassandraTable, Files, JdbcTable, Pipeline, Topic, audit, 
 from twinspark.cli.jobs import load_job
 from twinspark.errors import DataError, SetupError
 from twinspark.spark import java
-from twinspark.spark.jars import JAR, for_storage
+from twinspark.spark.jars import JAR, connectors, for_storage
 from twinspark.spark.versions.installed import InstalledSpark, spark_home
 
 
 @pytest.mark.matrix
 def test_every_method_that_the_jar_calls_is_in_this_spark():
-    source, classes = Path(__file__).parent / "support" / "Links.java", f"{JAR}:{spark_home()}/jars/*"
+    source = Path(__file__).parent / "support" / "Links.java"
+    classes = ":".join(map(str, [JAR, f"{spark_home()}/jars/*", *connectors().fetch()]))
 
     printed = subprocess.run(["java", "-XX:TieredStopAtLevel=1", "-cp", classes, source, JAR], capture_output=True)
 

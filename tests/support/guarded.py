@@ -34,11 +34,11 @@ PASSWORD = 'qu0te"and\\slash-s3cret'
 TOKEN = "t0ken-s3cret"
 
 
-def make_certificate(folder, only_by_name=False):
+def make_certificate(folder, names=("localhost", "127.0.0.1")):
     """Self-signed, so it is its own private CA."""
     key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))][: 2 - only_by_name]
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, names[0])])
+    hosts = [x509.IPAddress(ipaddress.ip_address(each)) if each[0].isdigit() else x509.DNSName(each) for each in names]
     day = datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
     builder = builder.add_extension(x509.SubjectAlternativeName(hosts), False)
@@ -192,7 +192,7 @@ def guarded(servers, tmp_path_factory):
     kafka = GuardedKafka(ports_for(GuardedKafka.name, 4, taken))
     cassandra = GuardedCassandra(ports_for(GuardedCassandra.name, 2, taken))
     (folder / "by-name").mkdir()
-    make_certificate(folder / "by-name", only_by_name=True)
+    make_certificate(folder / "by-name", ["localhost"])
     kafka.keystore, cassandra.keystore = (str(each / "keystore.p12") for each in (folder, folder / "by-name"))
     kafka.trusted = cassandra.trusted = str(folder / "trusted.p12")
     front = RegistryFront(servers.addresses["registry"], folder)

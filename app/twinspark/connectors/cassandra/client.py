@@ -75,6 +75,8 @@ class Cassandra:
             options |= {"auth.username": connection.user, "auth.password": connection.plain_password}
         if self._uses_tls:
             options |= {"connection.ssl.enabled": "true", "connection.ssl.enabledAlgorithms": _CIPHERS}
+        if self._uses_tls or any(".ssl." in name for name in connection.properties):
+            options["connection.factory"] = "twinspark.cassandra.CheckedSessions"
         if connection.ca_file:
             options["connection.ssl.trustStore.path"] = str(_trust_store(connection.ca_file))
             options["connection.ssl.trustStore.password"] = _TRUST_STORE_PASSWORD

@@ -1,0 +1,7 @@
+package com.datastax.spark.connector.cql;
+
+import com.datastax.oss.driver.api.core.CqlSession;
+
+public interface CassandraConnectionFactory {
+    CqlSession createSession(CassandraConnectorConf conf);
+}

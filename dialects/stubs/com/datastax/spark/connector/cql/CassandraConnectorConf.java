@@ -1,0 +1,3 @@
+package com.datastax.spark.connector.cql;
+
+public class CassandraConnectorConf {}
