@@ -11,7 +11,7 @@ from support.payments import pay, totals
 from support.platforms import HAS_ICEBERG
 from twinspark import Pipeline, SparkTable, Topic, audit, read, run_batch, run_stream, steps, write
 from twinspark.backports import UTC
-from twinspark.errors import NotFoundError, SchemaError
+from twinspark.errors import NotFoundError, PipelineError, SchemaError
 
 pytestmark = [pytest.mark.matrix, pytest.mark.slow, pytest.mark.usefixtures("spark")]
 needs_iceberg = pytest.mark.skipif(not HAS_ICEBERG, reason="Iceberg has no build for this Spark")
@@ -93,13 +93,16 @@ def test_a_users_own_table_gets_a_rank_and_keeps_its_other_columns(spark, name):
     ]
 
 
-def test_the_built_in_catalog_is_appended_to_and_takes_no_key(spark, name):
+def test_the_built_in_catalog_is_appended_to_once_and_takes_no_key(spark, name):
     frame = spark.sql("SELECT 'EUR' AS currency, 1.50 AS amount")
 
-    for _ in range(2):
+    write(frame, SparkTable(name))
+    with pytest.raises(PipelineError, match="has rows already") as refusal:
         write(frame, SparkTable(name))
+    spark.sql(str(refusal.value).rpartition("empty it first: ")[2])
+    write(frame, SparkTable(name))
 
-    assert rows_of(spark, name) == [{"currency": "EUR", "amount": Decimal("1.50")}] * 2
+    assert rows_of(spark, name) == [{"currency": "EUR", "amount": Decimal("1.50")}]
     with pytest.raises(SchemaError, match="cannot replace a row"):
         write(frame, SparkTable(name, key="currency"))
     with pytest.raises(NotFoundError, match='no catalog "lkae"'):

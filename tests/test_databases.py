@@ -6,7 +6,7 @@ import pytest
 
 from support.commands import twinspark, twinspark_json
 from support.payments import counts, pay, totals, utc, written
-from twinspark import JdbcTable, Pipeline, Settings, Stream, Topic, aggregate, run_batch
+from twinspark import JdbcTable, Pipeline, Settings, Topic, aggregate, run_batch
 from twinspark.errors import PipelineError
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -77,20 +77,23 @@ def test_mariadb_aggregates_whatever_its_collation(mariadb, name):
     assert ran_on_server(result)
 
 
-def test_other_databases_are_appended_to_by_batches_only(servers, mariadb, name):
+def test_mariadb_has_each_record_once_and_with_no_key_refuses_a_second_run(servers, mariadb, name):
     pay(servers, name, ("EUR", "1.10"), ("it's", "2.20"))
-    pipeline, settings = (
-        Pipeline(name, live=Topic(name), sinks=[JdbcTable(name, batchsize=1)]),
-        Settings(jdbc=mariadb.url),
-    )
+    settings = Settings(jdbc=mariadb.url)
+    by_offset = Pipeline(name, live=Topic(name), sinks=[JdbcTable(name, batchsize=1)])
+    keyless = Pipeline(f"{name}_copy", live=Topic(name), sinks=[JdbcTable(f"{name}_copy")])
+    mariadb.sql(f"CREATE TABLE {name}_copy (id serial, currency text, amount decimal(9,2), at datetime)")
 
-    for _ in range(2):
+    for pipeline in (by_offset, by_offset, keyless):
         run_batch(pipeline, settings=settings)
+    with pytest.raises(PipelineError, match="has rows already") as refusal:
+        run_batch(keyless, settings=settings)
+    assert mariadb.sql(f"SELECT count(*) FROM {name}_copy") == [("2",)]
+    mariadb.sql(str(refusal.value).rpartition("empty it first: ")[2])
+    run_batch(keyless, settings=settings)
 
-    stored = mariadb.sql(f"SELECT currency, amount FROM {name} ORDER BY amount")
-    assert [tuple(row) for row in stored] == [("EUR", "1.10")] * 2 + [("it's", "2.20")] * 2
-    with pytest.raises(PipelineError, match="appended"):
-        Stream(pipeline, settings=settings)
+    for table in (name, f"{name}_copy"):
+        assert mariadb.sql(f"SELECT currency, amount FROM {table} ORDER BY 2") == [("EUR", "1.10"), ("it's", "2.20")]
 
 
 def test_a_misspelt_table_gets_a_suggestion(servers, name):

@@ -136,7 +136,7 @@ class CassandraConnection(TlsConnection):
 
 
 class JdbcConnection(Connection):
-    """The address is a JDBC URL. The drivers for PostgreSQL, MariaDB and Hive come with twinspark."""
+    """The address is a JDBC URL. The drivers for PostgreSQL, MariaDB, MySQL and Hive come with twinspark."""
 
     kind = "jdbc"
     local_service = "postgres"

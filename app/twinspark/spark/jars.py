@@ -47,10 +47,18 @@ def for_storage(conf: Mapping[str, str]) -> list[Bundle]:
     return bundles
 
 
+def drivers_for(settings: Settings) -> list[Path]:
+    """MySQL's is under the GPL, so only those who connect to MySQL get it."""
+    databases = settings.own_databases()
+    drivers = [database.jar.resolve() for database in databases if database.jar]
+    if any(each.address.startswith("jdbc:mysql:") and not (each.jar or each.driver) for each in databases):
+        drivers += Bundle("mysql", ("com.mysql:mysql-connector-j:8.4.0",), ("com.google.protobuf:*",)).fetch()
+    return drivers
+
+
 def jars(settings: Settings, conf: Mapping[str, str], with_connectors: bool = True) -> list[Path]:
     bundles = [connectors(), *for_storage(conf)] if with_connectors else []
-    drivers = [database.jar.resolve() for database in settings.own_databases() if database.jar]
-    return [JAR, *(jar for bundle in bundles for jar in bundle.fetch()), *drivers]
+    return [JAR, *(jar for bundle in bundles for jar in bundle.fetch()), *drivers_for(settings)]
 
 
 def named_by_user(conf: Mapping[str, str]) -> list[Path]:

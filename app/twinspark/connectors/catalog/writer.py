@@ -15,11 +15,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from twinspark.config.settings import Settings
+from twinspark.connectors.appending import refuse_part, refuse_second_run
 from twinspark.connectors.catalog.client import CatalogTable, ConflictError
 from twinspark.connectors.catalog.table import SparkTable
 from twinspark.connectors.fitting import SAMPLED_ROWS
 from twinspark.connectors.frame_writer import FrameWriter
-from twinspark.errors import PipelineError, SchemaError
+from twinspark.errors import SchemaError
 from twinspark.model.ownership import with_writers, writers_in
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import StoredRow
@@ -49,8 +50,7 @@ class CatalogWriter(FrameWriter):
 
     def check(self) -> list[str]:
         output, existing = self.output, self._existing
-        if not output.key and output.is_part:
-            raise PipelineError(f"{self.name} needs a key, to tell which row a new one replaces. Give it key=[...].")
+        refuse_part(self)
         self.fit_to(existing and T.StructType([each for each in existing if each.name != RANK_COLUMN]))
         self.values = [value.alias(name) for name, value in self.fitted_values().items()]
         advice = "Partition by a column of the rows."
@@ -89,6 +89,13 @@ class CatalogWriter(FrameWriter):
     def _lacking(self, existing: T.StructType) -> list[T.StructField]:
         wanted = [*self.schema, *([_RANK] if self.output.key else [])]
         return [each for each in wanted if each.name not in existing.names]
+
+    def validate(self, frame: DataFrame) -> None:
+        table = self._table
+        if not self.output.key and table.exists():
+            has_rows = not table.as_it_is_now().isEmpty()
+            refuse_second_run(self, has_rows, f"TRUNCATE TABLE {table.quoted_name}", table.may_merge())
+        super().validate(frame)
 
     def create(self) -> None:
         table = self._table

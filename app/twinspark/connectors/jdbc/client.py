@@ -5,12 +5,21 @@ import re
 from twinspark.config.connections import TIMEOUT_SECONDS, JdbcConnection, as_text
 from twinspark.connectors.table_names import name_parts
 
+MYSQL_DRIVER = "com.mysql.cj.jdbc.Driver"
 _BACKTICK_URLS = ("jdbc:hive2:", "jdbc:mariadb:", "jdbc:mysql:", "jdbc:lsql:kafka:")
 _DRIVER_OPTIONS = {
     "jdbc:postgresql:": {"driver": "org.postgresql.Driver", "connectTimeout": str(TIMEOUT_SECONDS)},
     "jdbc:mariadb:": {"driver": "org.mariadb.jdbc.Driver", "connectTimeout": str(TIMEOUT_SECONDS * 1000)},
-    # Its driver would shift a TIMESTAMP by the host's zone, and hold the whole result in memory.
-    "jdbc:mysql:": {"connectionTimeZone": "UTC", "forceConnectionTimeZoneToSession": "true", "useCursorFetch": "true"},
+    "jdbc:mysql:": {
+        "driver": MYSQL_DRIVER,
+        "connectTimeout": str(TIMEOUT_SECONDS * 1000),
+        # Its driver would shift a TIMESTAMP by the host's zone, and hold the whole result in memory.
+        "connectionTimeZone": "UTC",
+        "forceConnectionTimeZoneToSession": "true",
+        "useCursorFetch": "true",
+        # Spark's dialect would let the collation take "eur" for "EUR" in a filter.
+        "pushDownPredicate": "false",
+    },
     "jdbc:hive2:": {"driver": "org.apache.hive.jdbc.HiveDriver"},
 }
 

@@ -9,12 +9,10 @@ from pyspark.sql import types as T
 
 from twinspark.config.connections import JdbcConnection
 from twinspark.config.settings import Settings
-from twinspark.connectors.jdbc import failures  # noqa: F401
 from twinspark.connectors.jdbc.client import Database
+from twinspark.connectors.jdbc.failures import server_errors
 from twinspark.connectors.jdbc.table import JdbcTable
-from twinspark.errors import ServerError
 from twinspark.model.source import Reader, ReadRequest, TotalsRequest
-from twinspark.spark.errors import summary
 from twinspark.spark.expressions import column
 
 _FETCHED_ROWS = 2000
@@ -50,17 +48,13 @@ class TableReader(Reader):
         return {"partitionColumn": by, "lowerBound": low, "upperBound": high, "numPartitions": str(self._partitions)}
 
     def load(self, spark: SparkSession, **options: str) -> DataFrame:
-        try:
+        with server_errors(self.database, f"read {self.table} from"):
             frame = (
                 spark.read.format("jdbc")
                 .options(**{"fetchsize": str(_FETCHED_ROWS)} | self.database.spark_options() | options)
                 .load()
             )
             _ = frame.schema
-        except Exception as error:
-            raise ServerError(
-                f"cannot read {self.table} from {self.database.connection.shown}: {summary(error)}"
-            ) from error
         return frame
 
     def read_totals(self, spark: SparkSession, request: TotalsRequest) -> DataFrame | None:

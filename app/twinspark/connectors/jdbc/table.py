@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class JdbcTable:
     """A database's table, as a source or a sink; or a query, as a source.
 
-    A source is read in `partitions` parts at once, split by the column `partition_by`. As a sink, a PostgreSQL table
-    keeps one row for each `key`. A table in any other database is appended to, and only by a batch.
+    A source is read in `partitions` parts at once, split by the column `partition_by`. As a sink, a table of
+    PostgreSQL, MariaDB or MySQL keeps one row for each `key`. Any other is appended to by one batch, and must be empty.
     """
 
     name: str | None = None
@@ -63,12 +63,17 @@ class JdbcTable:
         return PostgresBrowser(self.name, self.connection, settings)
 
     def open_writer(self, settings: "Settings") -> Writer:
+        from twinspark.config.connections import JdbcConnection
         from twinspark.connectors.jdbc.writer import AppendWriter
+        from twinspark.connectors.mariadb.writer import MariaDbWriter
         from twinspark.connectors.postgres.writer import PostgresWriter
 
         if self.name is None:
             raise PipelineError("a JdbcTable with query= cannot be a sink. Give a table's name.")
-        return (PostgresWriter if self._is_postgres(settings) else AppendWriter)(self, settings)
+        if self._is_postgres(settings):
+            return PostgresWriter(self, settings)
+        address = settings.connection(JdbcConnection, self.connection).address
+        return (MariaDbWriter if address.startswith(("jdbc:mariadb:", "jdbc:mysql:")) else AppendWriter)(self, settings)
 
     def _is_postgres(self, settings: "Settings") -> bool:
         """Also true with no connection, which `verify` does not need and any other run goes on to ask for."""

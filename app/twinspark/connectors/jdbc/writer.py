@@ -1,10 +1,11 @@
-"""A table in any database but PostgreSQL. Rows are appended through its dialect, so only a batch may write to it."""
+"""A table in a database whose upserts twinspark does not know. One batch appends to it, through its dialect."""
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from twinspark.config.connections import JdbcConnection
 from twinspark.config.settings import Settings
+from twinspark.connectors.appending import refuse_second_run
 from twinspark.connectors.fitting import FittingWriter
 from twinspark.connectors.jdbc import failures
 from twinspark.connectors.jdbc.client import Database
@@ -33,7 +34,8 @@ class AppendWriter(FittingWriter):
 
     def check(self) -> list[str]:
         output = self.output
-        existing = self._existing_columns()
+        self._stored = self._existing()
+        existing = None if self._stored is None else self._stored.schema
         types = {
             f.name: T.StringType() if is_nested(f.dataType) else f.dataType for f in (existing or output.schema).fields
         }
@@ -46,13 +48,20 @@ class AppendWriter(FittingWriter):
         described = ", ".join(f"{name} {kind.simpleString()}" for name, kind in types.items())
         return [] if existing else [f"table {self._options['dbtable']} ({described})"]
 
-    def _existing_columns(self) -> T.StructType | None:
+    def _existing(self) -> DataFrame | None:
         try:
-            return SparkSession.active().read.format("jdbc").options(**self._options).load().schema
+            stored = SparkSession.active().read.format("jdbc").options(**{"fetchsize": "1"} | self._options).load()
+            _ = stored.schema
         except Exception as error:
             if _is_missing_table(causes_of(error)):
                 return None
             raise ServerError(f"cannot use {self._database.connection.shown}: {summary(error)}") from error
+        return stored
+
+    def validate(self, frame: DataFrame) -> None:
+        has_rows = self._stored is not None and not self._stored.isEmpty()
+        refuse_second_run(self, has_rows, f"DELETE FROM {self._options['dbtable']}", may_have_key=False)
+        super().validate(frame)
 
     def encode(self, frame: DataFrame) -> DataFrame:
         return frame.select(*self._columns)

@@ -4,6 +4,7 @@ import java.sql.Connection;
 import java.sql.Driver;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
+import java.sql.Statement;
 import java.sql.Types;
 import java.util.Iterator;
 import java.util.Map;
@@ -22,6 +23,9 @@ import twinspark.spark.Versions;
 /**
  * Runs one prepared statement for each row, on the executors, since Spark's own JDBC writer can only insert.
  * Every column is text, which the server parses as the type of its parameter.
+ *
+ * <p>With the option `typed`, it is sent as text, for the statement to convert. `session` is a statement to run first.
+ * `atomic` commits a partition at once, and not batch by batch.
  */
 public final class StatementSink implements CreatableRelationProvider {
     @Override
@@ -53,18 +57,27 @@ public final class StatementSink implements CreatableRelationProvider {
             return;
         }
         int batchSize = Integer.parseInt(options.get("batchsize"));
+        boolean isTyped = options.containsKey("typed");
+        boolean isAtomic = options.containsKey("atomic");
         try (Connection database = connect(options);
                 PreparedStatement statement = database.prepareStatement(options.get("statement"))) {
+            if (options.containsKey("session")) {
+                try (Statement session = database.createStatement()) {
+                    session.execute(options.get("session"));
+                }
+            }
             database.setAutoCommit(false);
             for (int pending = 1; rows.hasNext(); pending++) {
                 Row row = rows.next();
                 for (int i = 0; i < row.size(); i++) {
-                    statement.setObject(i + 1, row.getString(i), Types.OTHER);
+                    statement.setObject(i + 1, row.getString(i), isTyped ? Types.VARCHAR : Types.OTHER);
                 }
                 statement.addBatch();
                 if (pending == batchSize || !rows.hasNext()) {
                     statement.executeBatch();
-                    database.commit();
+                    if (!isAtomic || !rows.hasNext()) {
+                        database.commit();
+                    }
                     pending = 0;
                 }
             }

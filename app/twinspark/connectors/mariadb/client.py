@@ -1,0 +1,73 @@
+"""Statements about one table. They run in Spark, which has the server's driver."""
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from twinspark.connectors.jdbc.client import Database
+from twinspark.connectors.jdbc.failures import server_errors
+from twinspark.connectors.mariadb.types import TableColumn
+from twinspark.connectors.table_names import name_parts
+
+# A value that does not fit is an error, a zero is a zero, and a backslash escapes.
+_SESSION = "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'"
+
+
+def literal(text: str) -> str:
+    """It means the same in every sql_mode."""
+    return f"_utf8mb4 X'{text.encode().hex()}'"
+
+
+def comment(text: str) -> str:
+    """The clause, which takes no hexadecimal."""
+    return "COMMENT '" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+class MariaDbTable:
+    def __init__(self, spark: SparkSession, database: Database, name: str) -> None:
+        self._spark, self._database = spark, database
+        self.name, self.quote = database.quote_table(name), database.quote
+        *schema, table = map(literal, name_parts(name))
+        self._is_it = f"table_schema = {schema[-1] if schema else 'DATABASE()'} AND table_name = {table}"
+
+    def select(self, values: Sequence[str], source: str) -> DataFrame:
+        """The values as text, in the columns c0, c1 and so on."""
+        selected = ", ".join(f"CONVERT({value} USING utf8mb4) AS c{index}" for index, value in enumerate(values))
+        options = self._database.spark_options() | {"query": f"SELECT {selected} FROM {source}"}
+        with server_errors(self._database):
+            rows = self._spark.read.format("jdbc").options(**options | {"pushDownPredicate": "false"}).load()
+            return rows.select(*(F.col(name).cast("string") for name in rows.columns))
+
+    def _about(self, view: str, values: Sequence[str], condition: str = "TRUE") -> list[Sequence[str]]:
+        """In the order of the first value, which is a number."""
+        with server_errors(self._database):
+            rows = self.select(values, f"information_schema.{view} WHERE {self._is_it} AND {condition}").collect()
+        return [row[1:] for row in sorted(rows, key=lambda row: int(row[0]))]
+
+    def columns(self) -> list[TableColumn]:
+        """None of them if there is no such table."""
+        required = "is_nullable = 'NO' AND column_default IS NULL AND extra = ''"
+        values = ["ordinal_position", "column_name", "column_type", f"({required})", "extra", "column_comment"]
+        return [
+            TableColumn(name, kind, is_required == "1", "auto_increment" in extra, remark)
+            for name, kind, is_required, extra, remark in self._about("columns", values)
+        ]
+
+    def unique_keys(self) -> list[list[str]]:
+        """The primary key is first."""
+        keys: dict[str, list[str]] = {"PRIMARY": []}
+        for index, column in self._about("statistics", ["seq_in_index", "index_name", "column_name"], "non_unique = 0"):
+            keys.setdefault(index, []).append(column)
+        return [key for key in keys.values() if key and all(key)]  # an index of an expression names no column
+
+    def run(self, statement: str, wait_seconds: int = 60) -> None:
+        with server_errors(self._database):
+            session = f"{_SESSION}, lock_wait_timeout = {wait_seconds}"
+            self.run_for_each(self._spark.range(0, 1, 1, 1).select(), statement, 1, session=session)
+
+    def run_for_each(self, rows: DataFrame, statement: str, batchsize: int, **more: str) -> None:
+        """Each row has the statement's parameters, as text."""
+        options = {"statement": statement, "batchsize": str(batchsize), "session": _SESSION, "typed": "true"} | more
+        writer = rows.write.format("twinspark.upsert.StatementSink").mode("append")
+        writer.options(**self._database.spark_options() | options).save()
