@@ -387,6 +387,7 @@ def test_a_value_that_its_column_would_change_is_not_written(spark, maria, maria
     assert mariadb.sql(f"SELECT v FROM {name}") == []
 
 
+@pytest.mark.matrix
 def test_hive_is_read_only(spark, hive):
     with pytest.raises(Exception, match="can only be read"):
         spark.range(1).write.jdbc(hive.options["url"], "sample", mode="overwrite")

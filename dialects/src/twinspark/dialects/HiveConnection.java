@@ -29,12 +29,21 @@ final class HiveConnection {
                 statement.execute(session);
             }
         }
-        return Call.intercept(
-                Connection.class,
-                connection,
-                call -> call.name().equals("prepareStatement")
-                        ? statement((PreparedStatement) call.proceed(), (String) call.arguments()[0])
-                        : call.proceed());
+        return Call.intercept(Connection.class, connection, call -> switch (call.name()) {
+            case "prepareStatement" -> statement((PreparedStatement) call.proceed(), (String) call.arguments()[0]);
+            case "createStatement" -> readOnly((Statement) call.proceed());
+            default -> call.proceed();
+        });
+    }
+
+    /** For an overwrite, Spark 3.5 drops the table without asking the dialect. */
+    private static Statement readOnly(Statement statement) {
+        return Call.intercept(Statement.class, statement, call -> {
+            if (call.name().equals("executeUpdate")) {
+                throw HiveDialect.readOnly();
+            }
+            return call.proceed();
+        });
     }
 
     /** Sends the SQL as it is. The driver would take a question mark in a name or a comment for a parameter. */

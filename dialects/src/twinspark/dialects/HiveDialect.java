@@ -56,7 +56,7 @@ public final class HiveDialect extends BacktickDialect {
         throw readOnly();
     }
 
-    private static UnsupportedOperationException readOnly() {
+    static UnsupportedOperationException readOnly() {
         return new UnsupportedOperationException(
                 "A jdbc:hive2: URL can only be read: its driver cannot write in batches.");
     }
