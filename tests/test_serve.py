@@ -13,7 +13,7 @@ from support.commands import QUICK_CONF, ROOT, in_own_process, running, twinspar
 from support.payments import counts, pay, totals, written
 from support.servers import eventually
 from twinspark import JdbcTable, TwinsparkError, aggregate, read, samples
-from twinspark.config.home import ServerRecord, server_folder
+from twinspark.config.home import ServerRecord, secret_file, server_folder
 from twinspark.spark.versions.installed import spark_home
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("spark", "served")]
@@ -65,7 +65,8 @@ def test_new_topics_and_records_appear_and_a_bad_record_fails_the_query(servers,
     assert sorted(through_jdbc(query)) == [("EUR", Decimal("1.5")), ("it's", 2)]
     pushed = aggregate(JdbcTable(f"`{topic}`", connection="sql"), sum="amount")
     assert (pushed.rows, pushed.counts.read) == ([{"sum_amount": Decimal("3.5")}], 2)
-    beeline = [spark_home() / "bin" / "beeline", "-u", served, "--outputformat=csv2", "-e", query]
+    beeline = [spark_home() / "bin" / "beeline", "-u", served, "-n", "twinspark", "-w", secret_file("sql")]
+    beeline += ["--outputformat=csv2", "-e", query]
     assert (
         "EUR,1.50"
         in subprocess.run(beeline, capture_output=True, text=True, check=True, stdin=subprocess.DEVNULL).stdout

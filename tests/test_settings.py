@@ -57,6 +57,17 @@ def test_an_own_kafka_is_never_mixed_with_the_local_stack(servers):
     )
 
 
+def test_a_database_on_another_machine_meets_the_local_stack_only_by_choice(servers):
+    database = "jdbc:postgresql://db.invalid/sales"  # it is never connected to
+    with pytest.raises(SettingsError, match="never mixed with your own jdbc") as refusal:
+        Settings(jdbc=database).connection(KafkaConnection)
+
+    chosen = Settings(jdbc=database, kafka=str(refusal.value).rpartition("--kafka ")[2])
+
+    assert chosen.connection(RegistryConnection).address == servers.addresses["registry"]
+    assert Settings(jdbc="jdbc:mariadb://localhost/db").connection(KafkaConnection).address == chosen.kafka
+
+
 def test_the_demo_ignores_configured_connections(servers, monkeypatch):
     monkeypatch.setenv("TWINSPARK_KAFKA", "elsewhere:9092")
     monkeypatch.setenv("TWINSPARK_KAFKA_USER", "ada")

@@ -1,5 +1,6 @@
 """twinspark serve"""
 
+import shlex
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import click
 from twinspark.cli import options
 from twinspark.cli.following import stop_requests
 from twinspark.cli.reporting import say
-from twinspark.config.home import ServerRecord, running_address, server_folder
+from twinspark.config.home import ServerRecord, running_address, secret_file, server_folder
 from twinspark.config.ports import is_free, ports_for
 from twinspark.errors import SetupError, UsageError
 
@@ -24,8 +25,9 @@ _REFRESH_SECONDS = 0.5
 @click.option("--port", type=click.IntRange(1024, 65535), help="The JDBC port. [default: the last one, or a free one]")
 @click.option("--detach", is_flag=True, help="Return once it is up, and leave it running.")
 @click.option("--stop", is_flag=True, help="Stop the one that runs.")
+@click.option("--allow-partial", is_flag=True, help="Also offer the topics that have lost their beginning.")
 @options.engine
-def command(port: int | None, detach: bool, stop: bool, settings: "Settings") -> None:
+def command(port: int | None, detach: bool, stop: bool, allow_partial: bool, settings: "Settings") -> None:
     """Offer the topics over JDBC, on loopback, and keep an engine warm for `aggregate` and `sql`.
 
     \b
@@ -39,7 +41,7 @@ def command(port: int | None, detach: bool, stop: bool, settings: "Settings") ->
     elif detach:
         _detach()
     else:
-        _serve(port, settings)
+        _serve(port, allow_partial, settings)
 
 
 def _stop() -> None:
@@ -60,6 +62,7 @@ def _detach() -> None:
         f"--{name}={value}" for name, value in given.items() if isinstance(value, str) or (name == "port" and value)
     ]
     command += [f"--conf={name}={value}" for name, value in given["conf"].items()]
+    command += ["--allow-partial"] if given["allow_partial"] else []
     log = server_folder("sql") / "server.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     say("Starting Spark and the JDBC server.")
@@ -76,20 +79,28 @@ def _detach() -> None:
         server.terminate()
         raise
     click.echo(record.address)
-    say(f"Its messages go to {log}\nTo stop it: twinspark serve --stop")
+    say(f"{_how_to_connect(record.address)}\nIts messages go to {log}\nTo stop it: twinspark serve --stop")
 
 
-def _serve(port: int | None, settings: "Settings") -> None:
-    from twinspark.cli.relayed import taking_commands
+def _how_to_connect(url: str) -> str:
     from twinspark.spark.versions.installed import spark_home
+
+    secret = str(secret_file("sql"))
+    beeline = shlex.join([str(spark_home() / "bin" / "beeline"), "-u", url, "-n", "twinspark", "-w", secret])
+    return f"The user is twinspark, and the password is in {secret}\nTry: {beeline}"
+
+
+def _serve(port: int | None, allow_partial: bool, settings: "Settings") -> None:
+    from twinspark.cli.relayed import taking_commands
     from twinspark.tools.sql.server import serving
 
     ports = ports_for("sql", 2, {port} if port else set())
     if port and not is_free(port) and not running_address("sql"):
         raise SetupError(f"port {port} is in use. Choose another, or leave --port out.")
-    with serving(settings, [port or ports[0], ports[1]], taking_commands) as (url, views), stop_requests() as requests:
+    server = serving(settings, [port or ports[0], ports[1]], taking_commands, allow_partial)
+    with server as (url, views), stop_requests() as requests:
         click.echo(url)
-        say(f"Try: {spark_home() / 'bin' / 'beeline'} -u {url}\nStop with Ctrl-C.")
+        say(f"{_how_to_connect(url)}\nStop with Ctrl-C.")
         while not requests:
             views.refresh()
             time.sleep(_REFRESH_SECONDS)

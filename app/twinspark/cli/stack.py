@@ -61,6 +61,8 @@ def status(output_format: str) -> None:
         print_rows(["service", "address"], addresses.items(), output_format)
         if "jdbc" in addresses:
             say(f"PostgreSQL's password is in {secret_file('postgres')}")
+        if "sql" in addresses:
+            say(f"The password of `twinspark serve` is in {secret_file('sql')}")
 
 
 @command.command()

@@ -3,7 +3,6 @@
 A value comes from the first of: an option, the environment, `twinspark.toml`, the running local stack.
 """
 
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -25,9 +24,8 @@ from twinspark.config.connections import (
 )
 from twinspark.config.home import running_address, secret_file
 from twinspark.config.masking import SECRET_NAME, remember
+from twinspark.config.notices import warn
 from twinspark.errors import SettingsError, did_you_mean
-
-log = logging.getLogger(__name__)
 
 # Those that are not a connection's.
 VARIABLES = {
@@ -41,6 +39,7 @@ VARIABLES = {
 # The connection that leads to the running `twinspark serve`, unless it is configured to lead elsewhere.
 SQL_SERVER = "sql"
 _SQL_SERVER_URLS = ("jdbc:hive2:", "jdbc:lsql:")
+_ON_THIS_MACHINE = re.compile(r"(^|[/@:=])(localhost|127(\.\d+){3}|\[::1])([:/,;?]|$)|^jdbc:(sqlite|duckdb):")
 _REFERENCE = re.compile(r"\$\{(env|file):([^}]+)\}")
 
 
@@ -76,14 +75,12 @@ class Settings:
 
     def all_connections(self) -> list[tuple[str | None, Connection]]:
         """Each with its name. One that only the environment has is named in lower case."""
-        kinds = "|".join(kind.kind for kind in _KINDS)
-        variables = (re.fullmatch(rf"twinspark_(\w+)_({kinds})(_address)?", each.lower()) for each in os.environ)
-        names = dict.fromkeys([None, *self._file().get("connections", {}), *(each[1] for each in variables if each)])
+        names = self._names()
         return [(name, self.connection(kind, name)) for name in names for kind in _KINDS if self.has(kind, name)]
 
     def own_databases(self) -> list[JdbcConnection]:
         """Every configured JDBC connection. Their jars and dialect prefixes must be known before Spark starts."""
-        names = [None, *self._file().get("connections", {})]
+        names = self._names()
         return [self.connection(JdbcConnection, name) for name in names if self._own_address(JdbcConnection, name)]
 
     def spark_settings(self) -> dict[str, str]:
@@ -95,22 +92,30 @@ class Settings:
             own.setdefault("spark.twinspark.backtickPrefixes", ",".join(prefixes))
         return own
 
+    def _names(self) -> list[str | None]:
+        kinds = "|".join(kind.kind for kind in _KINDS)
+        variables = (re.fullmatch(rf"twinspark_(\w+)_({kinds})(_address)?", each.lower()) for each in os.environ)
+        named = [*self._file().get("connections", {}), *(each[1] for each in variables if each)]
+        return [None, *dict.fromkeys(named)]
+
     def _build(self, kind: type[_C], name: str | None) -> _C:
         own_address = self._own_address(kind, name)
         address = own_address or self._local_address(kind, name)
         if address is None:
             raise self._missing(kind, name)
         values = self._section(kind, name) | {"address": address}
-        if not own_address and not self.local_only and self._names_another_server():
-            log.warning("no %s connection is configured, so the local stack's is used: %s", kind.kind, address)
+        if not own_address and name is None and any(map(self._is_foreign, _KINDS)):
+            warn(
+                "local-stack-used", f"no {kind.kind} connection is configured, so the local stack's is used: {address}"
+            )
         try:
             prefix = "TWINSPARK_IGNORED_" if self.local_only else f"{_variable(kind, name)}_"
             connection = kind(**_resolve_references(values) | {"_env_prefix": prefix})
         except ValidationError as invalid:
             problems = "\n".join(_describe(kind, problem) for problem in invalid.errors(include_input=False))
             raise SettingsError(f"the {kind.kind} connection is not valid:\n{problems}") from None
-        if kind is JdbcConnection and not connection.password:
-            connection.password = _local_password(connection.address)
+        if isinstance(connection, JdbcConnection) and not connection.password:
+            _log_in_locally(connection)
         return connection
 
     def _own_address(self, kind: type[Connection], name: str | None) -> str | None:
@@ -125,13 +130,20 @@ class Settings:
     def _local_address(self, kind: type[Connection], name: str | None) -> str | None:
         if name is not None:
             return running_address(SQL_SERVER) if name == SQL_SERVER and kind is JdbcConnection else None
-        return None if self._is_foreign(KafkaConnection) else running_address(kind.local_service)
+        return None if self._kept_from_local_stack() else running_address(kind.local_service)
 
     def _is_foreign(self, kind: type[Connection]) -> bool:
         return self._own_address(kind, None) not in (None, running_address(kind.local_service))
 
-    def _names_another_server(self) -> bool:
-        return any(self._is_foreign(kind) for kind in _KINDS)
+    def _kept_from_local_stack(self) -> type[Connection] | None:
+        """The connection whose server must not meet the local stack by accident, as when a variable is forgotten.
+
+        It would be written with totals of trial data, or its own data would end up here.
+        """
+        if self._own_address(KafkaConnection, None):  # naming the stack's Kafka chooses the stack
+            return KafkaConnection if self._is_foreign(KafkaConnection) else None
+        addresses = ((kind, self._own_address(kind, None)) for kind in _KINDS)
+        return next((kind for kind, address in addresses if address and not _ON_THIS_MACHINE.search(address)), None)
 
     def _missing(self, kind: type[Connection], name: str | None) -> SettingsError:
         if name == SQL_SERVER and kind is JdbcConnection:
@@ -143,9 +155,12 @@ class Settings:
                 f"Add [connections.{name}.{kind.kind}] to twinspark.toml, or set {_variable(kind, name)}."
             )
         how = f"Give --{kind.kind}, set {_variable(kind, None)}, or add [{kind.kind}] to twinspark.toml"
-        if self._is_foreign(KafkaConnection):
+        if own := self._kept_from_local_stack():
+            local = running_address(KafkaConnection.local_service)
+            choice = f" To use the local stack: --kafka {local}" if local and own is not KafkaConnection else ""
             return SettingsError(
-                f"no {kind.kind} connection is given, and the local stack's is never mixed with your own Kafka.\n{how}."
+                f"no {kind.kind} connection is given, and the local stack's is never mixed with your own {own.kind} "
+                f"connection.\n{how}.{choice}"
             )
         return SettingsError(
             f"no {kind.kind} connection is given, and the local stack's {kind.local_service} is not running.\n"
@@ -178,12 +193,15 @@ def _variable(kind: type[Connection], name: str | None) -> str:
     return re.sub(r"\W", "_", "_".join(filter(None, ["twinspark", name, kind.kind]))).upper()
 
 
-def _local_password(url: str) -> SecretStr | None:
-    """The generated password, if `url` leads to this home's PostgreSQL."""
-    address = running_address(JdbcConnection.local_service)
-    if address and url.split("/")[:3] == address.split("/")[:3] and "password=" not in url:
-        return SecretStr(remember(read_secret(secret_file(JdbcConnection.local_service))))
-    return None
+def _log_in_locally(connection: JdbcConnection) -> None:
+    """Supplies the generated password, if the URL leads to this home's PostgreSQL or `twinspark serve`."""
+    url = connection.address
+    for server in (JdbcConnection.local_service, SQL_SERVER):
+        address = running_address(server)
+        if address and url.split("/")[:3] == address.split("/")[:3] and "password=" not in url:
+            connection.password = SecretStr(remember(read_secret(secret_file(server))))
+            if server == SQL_SERVER:  # Hive's driver sends no password without a user
+                connection.user = connection.user or "twinspark"
 
 
 def _flatten(table: Any, prefix: str = "") -> Any:

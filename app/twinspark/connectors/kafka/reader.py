@@ -149,9 +149,11 @@ class TopicReader(LiveReader):
         frame = self._records(spark, options | self._presumming(request.presum), is_stream=False)
         return frame if changes == "every" else without_outdated(frame, keeps_versions=changes == "undeleted")
 
-    def read_to_the_end(self, spark: SparkSession) -> DataFrame:
-        """A batch that reads to the end of the topic each time it is run."""
-        return self._records(spark, {"subscribe": self.topic.name}, is_stream=False)
+    def read_to_the_end(self, spark: SparkSession, is_whole: bool) -> DataFrame:
+        """A batch that reads to the end of the topic each time it is run. If `is_whole`, it fails on lost records."""
+        options = {"startingOffsets": self._as_json(dict.fromkeys(self.offsets.end, 0))} if is_whole else {}
+        frame = self._records(spark, options | {"subscribe": self.topic.name}, is_stream=False)
+        return without_outdated(frame, keeps_versions=False) if self.topic.is_change_log else frame
 
     def read_stream(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         start = request.start or self.start

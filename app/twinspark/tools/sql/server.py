@@ -1,6 +1,6 @@
 """Spark's HiveServer2 and Spark Connect in one JVM, with a view for each topic.
 
-Both run any SQL that they are sent, so they listen on loopback only.
+Both run any SQL that they are sent, with this user's rights. So they listen on loopback only, and ask for a secret.
 """
 
 import os
@@ -12,9 +12,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from twinspark.config.connections import KafkaConnection
+from twinspark.config.connections import KafkaConnection, read_secret
 from twinspark.config.home import ServerRecord, running_address, secret_file, server_folder, write_private
 from twinspark.config.logs import log_file
+from twinspark.config.masking import remember
 from twinspark.config.ports import LOOPBACK, is_listening
 from twinspark.config.settings import SQL_SERVER, Settings
 from twinspark.connectors.kafka.client import Kafka
@@ -31,7 +32,7 @@ _START_SECONDS = 60
 
 @contextmanager
 def serving(
-    settings: Settings, ports: list[int], beside: Callable[[Path], AbstractContextManager[None]]
+    settings: Settings, ports: list[int], beside: Callable[[Path], AbstractContextManager[None]], allow_partial: bool
 ) -> Iterator[tuple[str, Views]]:
     """Yields the JDBC URL. `ports` are for JDBC and for Spark Connect. `beside` runs as long, in its folder."""
     kafka = Kafka(settings.connection(KafkaConnection))
@@ -45,12 +46,13 @@ def serving(
             f"a server is already running for this home: {running_address(SQL_SERVER) or 'it is starting'}"
         ) from None
     with lock, beside(folder):
+        if not (secret := secret_file(SQL_SERVER)).exists():  # it is kept, so that a client can save it
+            write_private(secret, secrets.token_urlsafe(32))
         # Spark's settings would show in the process list, and its environment does not.
-        os.environ[TOKEN_VARIABLE] = secrets.token_urlsafe(32)
-        write_private(secret_file(SQL_SERVER), os.environ[TOKEN_VARIABLE])
+        os.environ[TOKEN_VARIABLE] = remember(read_secret(secret))
         write_private(engine_file(), describe_engine(settings))
         spark = get_spark(settings, _server_settings(settings, folder, ports))
-        views = Views(spark, kafka, settings)
+        views = Views(spark, kafka, settings, allow_partial)
         views.refresh()
         with translated_errors():
             start_hive_server(spark)
@@ -72,12 +74,18 @@ def _server_settings(settings: Settings, folder: Path, ports: list[int]) -> dict
     hive = {
         "server2.thrift.bind.host": LOOPBACK,
         "server2.thrift.port": str(ports[0]),
+        "server2.authentication": "CUSTOM",
         "server2.enable.doAs": "false",
         "server2.logging.operation.enabled": "false",
         "exec.scratchdir": str(folder / "scratch"),
         "exec.local.scratchdir": str(folder / "scratch"),
     }
-    own_java_options = settings.spark_settings().get("spark.driver.extraJavaOptions", "")
+    java_options = [
+        "-Dderby.stream.error.field=java.lang.System.err",
+        # Hive looks for this one in a configuration of its own making, which has none of Spark's settings.
+        "-Dhive.server2.custom.authentication.class=twinspark.serve.Password",
+        settings.spark_settings().get("spark.driver.extraJavaOptions", ""),
+    ]
     plugins = ["org.apache.spark.sql.connect.SparkConnectPlugin"] * InstalledSpark.find().has_connect_server
     return {f"spark.hadoop.hive.{name}": value for name, value in hive.items()} | {
         "spark.plugins": ",".join(plugins),
@@ -86,5 +94,5 @@ def _server_settings(settings: Settings, folder: Path, ports: list[int]) -> dict
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.connect.grpc.binding.port": str(ports[1]),
         "spark.connect.grpc.port.maxRetries": "0",
-        "spark.driver.extraJavaOptions": f"-Dderby.stream.error.field=java.lang.System.err {own_java_options}",
+        "spark.driver.extraJavaOptions": " ".join(java_options),
     }

@@ -1,35 +1,39 @@
 """A read-only view for each topic, kept up to date.
 
-A view reads to the end of its topic in each query, so only new topics and new schemas need to be followed.
+A view reads to the end of its topic in each query, so only new topics and new schemas need to be followed. A client
+sees no warning, so a view that would give a part of its topic for the whole fails instead.
 """
 
-import logging
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
 
 from twinspark.config.connections import RegistryConnection
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
+from twinspark.connectors.kafka.changes import TOMBSTONE, UNDECODABLE
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.registry import Registry
 from twinspark.connectors.kafka.topic import Topic
-from twinspark.errors import NotFoundError, SchemaError, TwinsparkError
+from twinspark.errors import NotFoundError, PartialDataError, ServerError, TwinsparkError
 from twinspark.plan.compiler import compile_plan
 from twinspark.spark.errors import translated_errors
-from twinspark.spark.expressions import quoted
+from twinspark.spark.expressions import failure, nullable, quoted
+from twinspark.spark.hidden_columns import DROPPED_BY, REASON
 from twinspark.tools.sql.statement import METADATA
 from twinspark.tools.sql.tables import TopicTable
 
-log = logging.getLogger(__name__)
 _SCHEMA_CHECK_SECONDS = 15
 _THREADS = 8  # making a view is mostly waiting for servers
 
 
 class Views:
-    def __init__(self, spark: SparkSession, kafka: Kafka, settings: Settings) -> None:
-        self._spark, self._kafka, self._settings = spark, kafka, settings
+    def __init__(self, spark: SparkSession, kafka: Kafka, settings: Settings, allow_partial: bool) -> None:
+        self._spark, self._kafka, self._settings, self._allow_partial = spark, kafka, settings, allow_partial
         self._registry = Registry(settings.connection(RegistryConnection)) if settings.has(RegistryConnection) else None
         self._seen_as: dict[str, object] = {}
         self._next_check: dict[str, float] = {}
@@ -39,11 +43,11 @@ class Views:
         try:
             topics = [topic for topic in self._kafka.topics() if not topic.endswith((".rejects", ".baseline"))]
         except TwinsparkError as outage:
-            self._warn_once(str(outage))
+            self._warn_once("views-not-refreshed", str(outage))
             return
         topics = self._without_namesakes(topics)
         for gone in self._seen_as.keys() - topics:
-            self._spark.sql(f"DROP VIEW IF EXISTS {quoted(gone)}")
+            self._drop(gone)
             del self._seen_as[gone]
             self._next_check.pop(gone, None)
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -53,15 +57,16 @@ class Views:
         """Spark's names ignore case, so one such topic's view would answer for the other."""
         spellings = Counter(topic.lower() for topic in topics)
         if namesakes := [topic for topic in topics if spellings[topic.lower()] > 1]:
-            self._warn_once(f"no view for topics whose names differ only in case: {', '.join(namesakes)}")
+            self._warn_once("no-view", f"no view for topics whose names differ only in case: {', '.join(namesakes)}")
         return [topic for topic in topics if topic not in namesakes]
 
     def _check(self, topic: str) -> None:
         try:
             # These are cheap to ask for, and change whenever the topic's columns may have.
             registered = self._registry.latest(f"{topic}-value") if self._registry else None
-            end = sum(self._kafka.offsets(topic).end.values())
-            state = (registered.id, end > 0) if registered else end
+            offsets = self._kafka.offsets(topic)
+            end = sum(offsets.end.values())
+            state = (registered.id, end > 0) if registered else end, len(offsets.end), any(offsets.first.values())
             if end:  # an empty topic is watched closely, as its first records tell how it is encoded
                 self._next_check[topic] = time.monotonic() + _SCHEMA_CHECK_SECONDS
             if self._seen_as.get(topic) != state:
@@ -70,21 +75,51 @@ class Views:
         except NotFoundError:
             pass  # deleted just now
         except TwinsparkError as outage:
-            self._warn_once(str(outage))
+            self._warn_once("views-not-refreshed", str(outage))
 
     def _create(self, topic: str) -> None:
         try:
             with translated_errors():
                 table = TopicTable(Topic(topic), self._settings, [name for name in METADATA if name != "_meta"])
-                plan = compile_plan(table.reader, table.reader.read_to_the_end(self._spark), is_strict=True)
-                table.select(plan.frame).createOrReplaceTempView(quoted(topic))
-        except SchemaError as unreadable:
-            self._warn_once(f"no view yet: {str(unreadable).splitlines()[0]}")
-            return
-        if table.reader.truncated:
-            self._warn_once(f'topic "{topic}" has lost its beginning, so totals over its view are partial.')
+                # It may also lose its beginning between two checks.
+                records = table.reader.read_to_the_end(self._spark, is_whole=not self._allow_partial)
+                records = records if table.reader.topic.is_change_log else _failing_on_tombstones(records)
+                view = table.select(compile_plan(table.reader, records, is_strict=True).frame)
+                if table.reader.truncated and not self._allow_partial:
+                    view = self._refusing(topic, view)
+                view.createOrReplaceTempView(quoted(topic))
+        except ServerError:
+            raise
+        except TwinsparkError as unreadable:
+            self._drop(topic)  # an earlier one would read the topic as it no longer is
+            self._warn_once("no-view", f"no view yet: {str(unreadable).splitlines()[0]}")
 
-    def _warn_once(self, message: str) -> None:
+    def _refusing(self, topic: str, view: DataFrame) -> DataFrame:
+        """The same columns, for a query that fails and says why."""
+        why = (
+            f'topic "{topic}" has lost its beginning, so a total over its view would be partial. '
+            "To query what is left, start the server with: twinspark serve --allow-partial"
+        )
+        rows = ArrayType(nullable(view.schema))
+        # The optimiser cannot see through a generator, so no condition makes this an empty result.
+        return self._spark.range(1).select(F.inline(failure(PartialDataError, F.lit(why)).cast(rows)))
+
+    def _drop(self, topic: str) -> None:
+        self._spark.sql(f"DROP VIEW IF EXISTS {quoted(topic)}")
+
+    def _warn_once(self, name: str, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
-            log.warning(message)
+            warn(name, message)
+
+
+def _failing_on_tombstones(records: DataFrame) -> DataFrame:
+    """In a topic that has them, each update would count again, and no delete would."""
+    is_tombstone = F.col(DROPPED_BY) == TOMBSTONE
+    why = "it is a tombstone, so the topic is a change log, which `twinspark sql --latest` reads"
+    return records.withColumns(
+        {
+            DROPPED_BY: F.when(is_tombstone, UNDECODABLE).otherwise(F.col(DROPPED_BY)),
+            REASON: F.when(is_tombstone, why).otherwise(F.col(REASON)),
+        }
+    )

@@ -10,11 +10,11 @@ from pathlib import Path
 import pyspark
 from pyspark.sql import SparkSession
 
-from twinspark.config.connections import KafkaConnection, RegistryConnection
+from twinspark.config.connections import KafkaConnection, RegistryConnection, read_secret
 from twinspark.config.home import ServerRecord, secret_file, server_folder
 from twinspark.config.masking import remember
 from twinspark.config.settings import SQL_SERVER, Settings
-from twinspark.spark.jars import JAR
+from twinspark.spark.jars import JAR, drivers_for
 from twinspark.spark.session import silence_query_logs
 from twinspark.spark.versions.installed import InstalledSpark
 
@@ -30,7 +30,7 @@ def describe_engine(settings: Settings) -> str:
     """Equal for two commands if one's engine will do for the other."""
     kinds = (KafkaConnection, RegistryConnection)
     servers = [settings.connection(kind).shown if settings.has(kind) else None for kind in kinds]
-    drivers = sorted(str(database.jar) for database in settings.own_databases() if database.jar)
+    drivers = sorted(map(str, drivers_for(settings)))
     return json.dumps(
         [servers, drivers, settings.spark_settings(), str(JAR), JAR.stat().st_mtime, pyspark.__version__],
         sort_keys=True,
@@ -50,7 +50,7 @@ def warm_session(settings: Settings) -> Iterator[SparkSession | None]:
         if is_cold and not is_serving and SparkSession.getActiveSession():
             log.info("Starting Spark takes seconds. To keep it running between commands: twinspark serve --detach")
         return
-    os.environ[TOKEN_VARIABLE] = remember(secret_file(SQL_SERVER).read_text())
+    os.environ[TOKEN_VARIABLE] = remember(read_secret(secret_file(SQL_SERVER)))
     log.info("Using the warm engine of `twinspark serve`")
     silence_query_logs()
     spark = SparkSession.builder.remote(f"sc://localhost:{record.ports[1]}").getOrCreate()
