@@ -145,10 +145,13 @@ def test_a_batch_from_a_bundle_in_cluster_mode_and_its_stream_in_client_mode(yar
 
 
 def test_a_stream_in_cluster_mode_outlives_its_driver_and_shows_no_secret(yarn, submitted):
-    submitted.pay(("EUR", "1"))
+    submitted.pay(("EUR", "100"))
     checkpoint = f"hdfs:///checkpoints/{submitted.name}"
+    anew = ["--rebuild", "--start", "latest", "--allow-partial"]
 
-    with submitted.running("stream", "--deploy-mode", "cluster", "--checkpoint", checkpoint) as client:
+    with submitted.running("stream", *anew, "--deploy-mode", "cluster", "--checkpoint", checkpoint) as client:
+        eventually(lambda: client.poll() is not None or "Streaming " in yarn.everything_logged(), seconds=400)
+        submitted.pay(("EUR", "1"))
         eventually(lambda: client.poll() is not None or submitted.served() == {"EUR": 1}, seconds=400)
         assert client.poll() is None, submitted.log.read_text()[-2000:] + yarn.everything_logged()[-3000:]
         containers = yarn.containers()
@@ -157,6 +160,7 @@ def test_a_stream_in_cluster_mode_outlives_its_driver_and_shows_no_secret(yarn, 
         [driver] = (each for each, line in containers.items() if "ApplicationMaster" in line and "bash" not in line)
         pages = list(ui_pages(driver))
         assert "spark.sql.ansi.enabled" in "".join(pages) and "decoded" in "".join(pages)
+        assert '["spark.network.crypto.enabled", "true"]' in "".join(pages)
         for each in [*driver.children(recursive=True), driver]:
             each.kill()
         submitted.pay(("EUR", "2"))

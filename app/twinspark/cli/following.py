@@ -36,12 +36,12 @@ def stop_requests() -> Iterator[list[int]]:
 def follow(pipeline: "Pipeline", output_format: str, watch: bool, **options: Any) -> None:
     """With `watch`, prints the rows that changed: as they do in a table, and else at the end."""
     from twinspark.cli.tables import print_rows
-    from twinspark.run.stream import Stream
     from twinspark.spark.progress import TaskWatch
+    from twinspark.tools.cluster.attempts import start_stream
 
     is_live_table = watch and output_format == "table" and not (options["once"] or options["dry_run"])
     with stop_requests() as early_requests:
-        stream = Stream(pipeline, watch=watch, **options)
+        stream = start_stream(pipeline, watch=watch, **options)
     # Again, because starting Spark replaces the handler for Ctrl-C.
     with stop_requests() as requests, stream:
         if not options["dry_run"]:

@@ -17,6 +17,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.errors import SetupError
 from twinspark.spark.jars import jars, named_by_user
@@ -113,7 +114,8 @@ def _distributions(imported: Iterable[str]) -> list[metadata.Distribution]:
     for module in sorted({*imported} - {*sys.stdlib_module_names, *_IN_SPARK, "twinspark"}):
         waiting += map(Requirement, owners.get(module, []))
         if module not in owners:
-            log.warning('the job imports "%s", which no installed package has, so the bundle lacks it.', module)
+            lack = f'the job imports "{module}", which no installed package has, so the bundle lacks it.'
+            warn("import-not-bundled", lack)
     found: dict[str, metadata.Distribution] = {}
     seen = set()
     while waiting:

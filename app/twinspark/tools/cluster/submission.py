@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from twinspark.spark.launch import choose_java, is_local_master, local_defaults,
 from twinspark.spark.versions.installed import spark_home
 from twinspark.tools.cluster.bundle import JobBundle
 from twinspark.tools.cluster.job_imports import JobImports
+from twinspark.tools.cluster.kubernetes import check_pod_has_connections
 from twinspark.tools.cluster.settings_file import write_settings
 
 _PACKAGES = "twinspark_python"  # the folder into which each container unpacks them
@@ -37,6 +38,8 @@ def prepare(
     own = own_settings(settings)
     master, is_remote_driver = own.get("spark.master", "local"), own.get("spark.submit.deployMode") == "cluster"
     _check(master, is_remote_driver, mode, arguments)
+    if is_in_pod := is_remote_driver and master.startswith("k8s:"):
+        check_pod_has_connections(settings, own)
     choose_java()
     if is_remote_driver and bundle is None:
         bundle = JobBundle.gather(job, scratch / "bundle", settings)
@@ -54,14 +57,15 @@ def prepare(
     else:
         conf["spark.log.level"] = "WARN"  # or the job's own messages are lost among Spark's
     conf |= {"spark.pyspark.python": f"python{bundle.target.python}"} if bundle and not is_local_master(master) else {}
-    conf |= own
+    conf |= _encryption(master, own) | own
 
     def add(name: str, values: Sequence[object], separator: str = ",") -> None:
         if joined := separator.join(filter(None, [conf.get(name), *map(str, values)])):
             conf[name] = joined
 
-    files = write_settings(settings, scratch, is_remote_driver)
-    environment = os.environ | {"SPARK_HOME": str(spark_home()), "TWINSPARK_CONFIG": str(files[0])}
+    files = [] if is_in_pod else write_settings(settings, scratch, is_remote_driver)
+    environment = os.environ | {"SPARK_HOME": str(spark_home())}
+    environment |= {"TWINSPARK_CONFIG": str(files[0])} if files else {}
     add("spark.jars", bundle.jars if bundle else jars(settings, own))
     add("spark.submit.pyFiles", [_importable(each, scratch) for each in sorted(JobImports.of(job).beside)])
     if is_remote_driver:
@@ -95,6 +99,16 @@ def _check(master: str, is_remote_driver: bool, mode: str, arguments: Sequence[s
             f"on a cluster, {mode} needs a checkpoint that every machine can reach.\n"
             "Give one, such as: --checkpoint hdfs:///checkpoints/NAME"
         )
+
+
+def _encryption(master: str, own: Mapping[str, str]) -> dict[str, str]:
+    """The driver sends the executors passwords. Only on these clusters does Spark make a key for that by itself."""
+    is_chosen = any(name.startswith(("spark.authenticate", "spark.network.crypto.", "spark.ssl.")) for name in own)
+    # The nodes' shuffle service would have to be set up for it too.
+    has_shuffle_service = own.get("spark.shuffle.service.enabled", "").lower() == "true"
+    if is_chosen or has_shuffle_service or not master.startswith(("yarn", "k8s:")):
+        return {}
+    return {"spark.authenticate": "true", "spark.network.crypto.enabled": "true"}
 
 
 def _importable(own: Path, scratch: Path) -> Path:
