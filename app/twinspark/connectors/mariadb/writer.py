@@ -5,7 +5,7 @@ That column's comment has the formats Table id 1, which is the line `twinspark-t
 
 import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
@@ -168,6 +168,11 @@ class MariaDbWriter(FrameWriter):
         # The server may have matched another key's row. A rank that is no number then fails the statement.
         rank = f"IF({is_same_key}, IF({wins}, VALUES({RANK_COLUMN}), {RANK_COLUMN}), {literal(_ANOTHER_KEY)})"
         return ", ".join([*(f"{n} = IF({wins}, VALUES({n}), {n})" for n in others), f"{RANK_COLUMN} = {rank}"])
+
+    def count_rows_ranked(self, ranks: Collection[int], expected: int) -> int | None:
+        source = f"{self._table.name} WHERE {RANK_COLUMN} IN ({', '.join(map(str, ranks))})"
+        with translated_errors():
+            return int(self._table.select(["count(*)"], source).collect()[0][0])
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
         names = [*self.stored_key, RANK_COLUMN]
