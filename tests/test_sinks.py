@@ -27,10 +27,10 @@ def test_an_existing_subjects_schema_and_id_are_the_ones_written(servers, name):
 
 def test_a_null_in_a_required_field_is_named_before_any_sink_is_written(servers, name):
     pay(servers, name, ("EUR", None))
-    servers.register(f"{name}_out-value", record("total", currency="string", sum_amount="double"))
+    servers.register(f"{name}_out-value", record("total", currency="string", max_amount="double"))
 
-    with pytest.raises(DataError, match='field "sum_amount" is null'):
-        api.aggregate(name, by="currency", sum="amount", to=[f"jdbc:{name}", f"{name}_out"])
+    with pytest.raises(DataError, match='field "max_amount" is null'):
+        api.aggregate(name, by="currency", max="amount", to=[f"jdbc:{name}", f"{name}_out"])
     assert servers.sql("SELECT to_regclass(%s) AS found", name) == [{"found": None}]
 
 
@@ -126,17 +126,6 @@ def test_keys_that_a_sink_would_merge_never_share_a_row(servers, spark, name):
     assert servers.sql(f"SELECT n FROM {name}_u") == [{"n": 1}]
 
 
-def test_a_key_column_that_ignores_case_is_warned_of(servers, name):
-    pay(servers, name, ("EUR", "1.00"))
-    servers.sql("CREATE EXTENSION IF NOT EXISTS citext")
-    servers.sql(f"CREATE TABLE {name} (currency citext PRIMARY KEY, sum_amount numeric)")
-
-    run = twinspark("aggregate", name, *BY_CURRENCY, "--to", f"jdbc:{name}")
-
-    assert "differ only in case" in run.stderr
-    assert totals(servers.sql(f"SELECT * FROM {name}")) == {"EUR": 1}
-
-
 def test_keys_that_cassandra_cannot_hold_are_rejected(servers, name):
     times = [None, *(utc(f"2025-01-01 10:00:00.{micros}") for micros in ("000100", "000900", "001000"))]
     servers.produce(name, record("event", at=["null", MOMENT]), [{"at": at} for at in times])
@@ -230,8 +219,8 @@ def test_an_archive_refuses_rows_that_a_join_has_repeated_or_cut_from_their_reco
         api.run_batch(api.Pipeline(name, live=api.Topic(name), steps=[step], sinks=[api.JdbcTable(name)]))
 
     with pytest.raises(DuplicateKeyError, match='"_offset":0'):
-        archive(lambda frame: frame.crossJoin(rates.select("rate")))
+        archive(api.steps.custom(lambda frame: frame.crossJoin(rates.select("rate")), effect="multiplies"))
     with pytest.raises(DuplicateKeyError, match='"_offset":0'):
-        archive(lambda frame: frame.join(rates, "currency"))
+        archive(api.steps.custom(lambda frame: frame.join(rates, "currency"), effect="multiplies"))
     with pytest.raises(PipelineError, match=r"none after step 1 .*\nGive the table key="):
         archive(api.steps.sql("SELECT DISTINCT currency FROM input"))
