@@ -55,7 +55,7 @@ def test_mariadb_keeps_one_total_for_each_key_through_batches_a_correction_and_a
 
     run_batch(pipeline, settings=settings)
     mariadb.sql(f"UPDATE {name}_in SET currency = 'EUR' WHERE currency = 'EUE'")
-    [report] = run_batch(pipeline, settings=settings, prune=True).writes
+    [report] = run_batch(pipeline, settings=settings).writes
     pay(servers, name, ("EUR", "16", "2025-01-01 11:00"))
     run_stream(pipeline, settings=settings, once=True)
 

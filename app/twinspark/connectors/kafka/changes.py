@@ -18,6 +18,12 @@ def requiring_keys(records: DataFrame) -> DataFrame:
     return records.withColumns(marks)
 
 
+def rejecting_tombstones(records: DataFrame, reason: str) -> DataFrame:
+    is_tombstone = F.col(DROPPED_BY) == TOMBSTONE
+    mark = F.when(is_tombstone, UNDECODABLE).otherwise(F.col(DROPPED_BY))
+    return records.withColumns({DROPPED_BY: mark, REASON: F.when(is_tombstone, reason).otherwise(F.col(REASON))})
+
+
 def without_outdated(records: DataFrame, keeps_versions: bool) -> DataFrame:
     """Marks the records that were deleted and, unless `keeps_versions`, those that were replaced."""
     key, is_deletion, age = _key_of(records), F.col(DROPPED_BY).eqNullSafe(TOMBSTONE), F.col(_AGE)

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
 from twinspark.config.settings import Settings
-from twinspark.connectors.kafka.changes import TOMBSTONE, UNDECODABLE
+from twinspark.connectors.kafka.changes import rejecting_tombstones
 from twinspark.errors import DataError, PipelineError, SchemaError
 from twinspark.model.counts import Counts
 from twinspark.model.field_use import InfersTypes
@@ -22,7 +22,7 @@ from twinspark.model.text import for_terminal, plural
 from twinspark.plan.compiler import compile_plan
 from twinspark.spark.errors import summary
 from twinspark.spark.expressions import temporary_views
-from twinspark.spark.hidden_columns import DROPPED_BY, REASON, UNREAD
+from twinspark.spark.hidden_columns import UNREAD
 from twinspark.spark.tracing import as_input, thread_through, trace
 from twinspark.steps.counters import Counters
 from twinspark.tools.sql.fetch_ranges import chosen_type, narrow_offsets, time_range
@@ -65,10 +65,7 @@ class Scan:
         """A strict read counts nothing, so it learns of a tombstone as it does of a bad record: by failing."""
         if not (isinstance(self.table, TopicTable) and self.table.reader.takes_records_for_events):
             return self.records
-        is_tombstone = F.col(DROPPED_BY) == TOMBSTONE
-        mark = F.when(is_tombstone, UNDECODABLE).otherwise(F.col(DROPPED_BY))
-        reason = F.when(is_tombstone, "it is a tombstone").otherwise(F.col(REASON))
-        return self.records.withColumns({DROPPED_BY: mark, REASON: reason})
+        return rejecting_tombstones(self.records, "it is a tombstone")
 
 
 class Selection:

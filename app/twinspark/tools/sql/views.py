@@ -15,7 +15,7 @@ from pyspark.sql.types import ArrayType
 from twinspark.config.connections import RegistryConnection
 from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
-from twinspark.connectors.kafka.changes import TOMBSTONE, UNDECODABLE
+from twinspark.connectors.kafka.changes import rejecting_tombstones
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.registry import Registry
 from twinspark.connectors.kafka.topic import Topic
@@ -23,11 +23,11 @@ from twinspark.errors import NotFoundError, PartialDataError, ServerError, Twins
 from twinspark.plan.compiler import compile_plan
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.expressions import failure, nullable, quoted
-from twinspark.spark.hidden_columns import DROPPED_BY, REASON
 from twinspark.tools.sql.statement import METADATA
 from twinspark.tools.sql.tables import TopicTable
 
 _SCHEMA_CHECK_SECONDS = 15
+_TOMBSTONE = "it is a tombstone, so the topic is a change log, which `twinspark sql --latest` reads"
 _THREADS = 8  # making a view is mostly waiting for servers
 
 
@@ -83,8 +83,10 @@ class Views:
                 table = TopicTable(Topic(topic), self._settings, [name for name in METADATA if name != "_meta"])
                 # It may also lose its beginning between two checks.
                 records = table.reader.read_to_the_end(self._spark, is_whole=not self._allow_partial)
-                records = records if table.reader.topic.is_change_log else _failing_on_tombstones(records)
+                if table.reader.takes_records_for_events:
+                    records = rejecting_tombstones(records, _TOMBSTONE)
                 view = table.select(compile_plan(table.reader, records, is_strict=True).frame)
+                view = view.drop(*table.reader.encrypted_fields())  # equal values would look different
                 if table.reader.truncated and not self._allow_partial:
                     view = self._refusing(topic, view)
                 view.createOrReplaceTempView(quoted(topic))
@@ -111,15 +113,3 @@ class Views:
         if message not in self._warnings:
             self._warnings.add(message)
             warn(name, message)
-
-
-def _failing_on_tombstones(records: DataFrame) -> DataFrame:
-    """In a topic that has them, each update would count again, and no delete would."""
-    is_tombstone = F.col(DROPPED_BY) == TOMBSTONE
-    why = "it is a tombstone, so the topic is a change log, which `twinspark sql --latest` reads"
-    return records.withColumns(
-        {
-            DROPPED_BY: F.when(is_tombstone, UNDECODABLE).otherwise(F.col(DROPPED_BY)),
-            REASON: F.when(is_tombstone, why).otherwise(F.col(REASON)),
-        }
-    )
