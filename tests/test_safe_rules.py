@@ -162,9 +162,9 @@ def test_every_warning_has_a_name_that_the_manual_explains():
     for path in (ROOT / "app").rglob("*.py"):
         for call in (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)):
             function = ast.unparse(call.func)
-            if function in ("warn", "warn_once") and path.name != "notices.py":
-                names.add(ast.literal_eval(call.args[0]))
-            elif function.endswith((".warning", "warnings.warn")) and path.name != "notices.py":
+            if function.endswith(("warn", "warn_once")) and isinstance(call.args[0], ast.Constant):
+                names.add(call.args[0].value)
+            if function.endswith((".warning", "warnings.warn")) and path.name != "notices.py":
                 unnamed.append(path.name)
 
     explained = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/reference/warnings.md").read_text(), re.MULTILINE)

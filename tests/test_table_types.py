@@ -35,7 +35,8 @@ def test_a_covering_index_a_schema_and_the_kind_of_server_in_the_url(servers, sp
 
 def test_cassandras_collections_and_user_types_are_written_and_a_counter_is_refused(servers, spark, name):
     servers.cql(f"CREATE TYPE tests.{name} (city text, fee decimal, since date)")
-    kinds = f"tags frozen<list<text>>, tills set<int>, fees map<text, decimal>, shop frozen<{name}>, past frozen<list<frozen<{name}>>>"
+    kinds = f"tags frozen<list<text>>, tills set<int>, fees map<text, decimal>, shop frozen<{name}>"
+    kinds += f", past frozen<list<frozen<{name}>>>"
     servers.cql(f"CREATE TABLE tests.{name} (id int PRIMARY KEY, {kinds})")
     servers.cql(f"CREATE TABLE tests.{name}_c (id int PRIMARY KEY, n counter)")
     shop = "named_struct('fee', 0.25, 'City', 'Oslo')"
