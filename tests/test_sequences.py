@@ -9,7 +9,7 @@ import pytest
 
 import twinspark as api
 from support.commands import ROOT, twinspark, twinspark_json, write_job
-from support.payments import counts, pay, totals, utc
+from support.payments import counts, incomplete, pay, totals, utc
 from support.servers import eventually
 from twinspark import (
     CassandraTable,
@@ -121,7 +121,7 @@ def test_a_backfill_wins_its_range_and_changes_nothing_else(world, caplog):
     world.correct(30, 31)
 
     one_day = replace(pipeline, history=JdbcTable(query=f"SELECT * FROM {world.name}_archive WHERE amount = 105"))
-    assert "only a part" in run_batch(one_day).writes[0].reasons[0].reason
+    assert "only a part" in incomplete(run_batch, one_day).writes[0].reasons[0].reason
     backfill = run_batch(one_day, since="2025-01-02T09:00", until="2025-01-02T11:00")
 
     assert (world.served(), backfill.writes[0].applied) == ([7, 105, 30, 40], 1)
@@ -379,7 +379,9 @@ def test_a_batch_over_one_day_leaves_the_others_and_a_new_history_needs_a_rebuil
     stream_once(total := replace(world.pipeline(SUM, sinks=[JdbcTable(f"{world.name}_t")]), name=f"{world.name}_t"))
     run_batch(daily := world.pipeline(DAILY, archive=True))
 
-    run_batch(replace(daily, history=JdbcTable(query=f"SELECT * FROM {world.name}_archive WHERE amount = 20")))
+    one_day = replace(daily, history=JdbcTable(query=f"SELECT * FROM {world.name}_archive WHERE amount = 20"))
+    assert "2 rows from after the source's last record" in incomplete(run_batch, one_day).problems[0]
+    run_batch(one_day, since="2025-01-03", until="2025-01-04")
 
     assert world.served() == [1, 20, 305, 4000]
     with pytest.raises(CheckpointError, match="history or the handover differs"):

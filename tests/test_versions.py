@@ -136,9 +136,10 @@ def test_a_java_that_fits_is_used_instead_of_the_default(tmp_path, monkeypatch):
 
 
 @pytest.mark.matrix
-def test_of_duplicates_that_differ_a_batch_keeps_the_least_in_any_order(spark):
+def test_of_duplicates_that_differ_a_batch_keeps_the_first_of_an_archive_in_any_order(spark):
     columns = ["id % 100 AS card", "timestamp '2025-01-01' AS at", "1000 + id * 7919 % 9000 AS amount"]
-    expected = sum(min(1000 + each * 7919 % 9000 for each in range(card, 5000, 100)) for card in range(100))
+    columns += ["0 AS _partition", "id AS _offset"]
+    expected = sum(1000 + card * 7919 % 9000 for card in range(100))
     chosen = [steps.deduplicate("card", time="at"), steps.aggregate(sum="amount")]
 
     result = try_steps(chosen, spark.range(4999, -1, -1, 7).selectExpr(*columns))

@@ -26,8 +26,9 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     """Keeps the first of the rows that have the same `by` and the same event time `time`.
 
     The first is the topic's first copy, in a batch and in a stream. A later copy is a duplicate or, if it differs in a
-    column that later steps or the sinks use, a reject. So this step is not for updates. The time is always part of the
-    key, since a stream could otherwise never forget one.
+    column that later steps or the sinks use, a reject. So this step is not for updates. Rows of a table or file have no
+    order, unless it is an archive, so there a hash of their values chooses. The time is always part of the key, since a
+    stream could otherwise never forget one.
     """
     if flow.grain.kind != "records":
         flow.is_mergeable = False
