@@ -71,9 +71,13 @@ def test_no_argument_of_a_source_or_sink_is_ignored(servers, name, tmp_path):
         ("JdbcTable('{}_in', steps=[steps.drop('card')])", ""),
         ("Topic('{}_in')", "steps.select('id', 'currency', 'amount'), "),
         ("Topic('{}_in')", "steps.derive('card', 'sha2(card, 256)'), "),
+        (
+            "Topic('{}_in')",
+            "steps.check('amount > 0', 'not positive'), steps.rename({'card': 'pan'}), steps.drop('pan'), ",
+        ),
         ("Topic('{}_in')", "lambda frame: frame.drop('card'), "),
     ],
-    ids=["drop", "select", "derive", "a function"],
+    ids=["drop", "select", "derive", "renamed", "a function"],
 )
 def test_a_column_that_was_taken_out_is_in_no_reject(servers, name, tmp_path, source, taking_out):
     ledger(servers, name, (1, "EUR", 5, 1), (2, "NOK", -7, 1))
@@ -296,3 +300,96 @@ def test_an_archive_is_not_overwritten_by_a_topic_that_was_created_again(servers
     with pytest.raises(PartialDataError, match="created again"):
         run_batch(archive)
     assert servers.sql(f"SELECT sum(amount) AS total FROM {name}") == [{"total": 6}]
+
+
+def test_no_reject_has_a_field_that_the_sample_lacked_or_text_that_is_no_json(servers, name):
+    values = [json.dumps({"id": n, "amount": 1}).encode() for n in range(1500)]
+    values[700:702] = b'{"id": 1, "amount": -1, "card": "%s"}' % CARD.encode(), b'{"card": x%s}' % CARD.encode()
+    servers.produce_bytes(name, values, partition=0)
+    chosen = [steps.select("id", "amount"), steps.check("amount > 0", "not positive")]
+
+    result = run_batch(Pipeline(name, live=Topic(name), steps=chosen, sinks=[JdbcTable(name)]))
+
+    kept = [(each.value(), each.headers()) for each in servers.messages(f"{name}.rejects")]
+    assert len(kept) == 2 and CARD not in f"{kept} {result.rejects}"
+
+
+def test_a_sum_of_ones_own_is_held_to_the_same_rules(spark):
+    rows = spark.sql(
+        "SELECT * FROM VALUES ('EUR', 100, 'a'), ('EUR', 5, NULL), ('USD', NULL, '1') t(currency, amount, note)"
+    )
+    twice = "JOIN VALUES ('EUR'), ('EUR') r(c) ON c = currency"
+
+    def total(query, *before):
+        return api.try_steps([*before, steps.sql(query)], rows).rows[0]["n"]
+
+    with pytest.raises(DataError, match=r"(?s)sums amount.*steps\.required"):
+        total("SELECT sum(amount) n FROM input")
+    assert total("SELECT sum(amount) n FROM input", steps.required("amount")) == 105
+    assert total("SELECT sum(coalesce(amount, 0)) + sum(CASE WHEN amount < 9 THEN amount END) n FROM input") == 110
+    assert total("SELECT sum(amount) n FROM input WHERE currency = 'EUR'") == 105
+    with pytest.raises(PipelineError, match="sums the text note"):
+        total("SELECT sum(note) n FROM input")
+    with pytest.raises(DataError, match="multiplied rows"):
+        total(f"SELECT sum(amount) n FROM input {twice} WHERE amount <= (SELECT max(amount) FROM input)")
+    with pytest.raises(DataError, match="multiplied rows"):
+        total("SELECT count(*) n FROM input", lambda frame: frame.unionByName(frame.where("amount = 5")))
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        [steps.check("id > 0", "no id"), steps.sql("SELECT sum(amount) AS n FROM input")],
+        [steps.check("id > 0", "no id"), steps.derive("net", "amount - fee"), steps.aggregate(sum="net")],
+        [steps.filter("kind = 'refund'"), steps.check("id > 0", "no id"), steps.aggregate(sum="amount")],
+    ],
+    ids=["in SQL", "derived", "behind a filter"],
+)
+def test_a_large_reject_is_past_the_limit_however_it_is_summed(servers, name, chosen):
+    refunds = [{"fee": 0.1, "kind": "refund", "id": n, "amount": 1 if n else 1000} for n in range(200)]
+    as_json(
+        servers,
+        name,
+        *refunds,
+        *(
+            [{"fee": 0.1, "kind": "sale", "id": 1, "amount": 10**9}]
+            if len(chosen) > 2 and chosen[0].name == "filter"
+            else []
+        ),
+    )
+
+    with pytest.raises(TooManyRejectsError, match=r"(?s)83\.4% of the sum of amount.*--max-rejects 1\."):
+        run_batch(Pipeline(name, live=Topic(name), steps=chosen), max_rejects="1%")
+
+
+def test_which_records_are_copies(spark):
+    rows = spark.sql(
+        """SELECT *, TIMESTAMP '2025-01-01' AS at, 0 AS _partition FROM VALUES (1, NULL, 1, 0), (1, 10, 2, 1),
+           (1, 10, 3, 2), (NULL, 7, 1, 3), (NULL, 7, 1, 4) t(id, amount, attempt, _offset)"""
+    )
+    first = steps.deduplicate("id", time="at")
+
+    built_in = api.try_steps([first, steps.aggregate(sum="amount:n")], rows)
+    own = api.try_steps([steps.required("amount"), first, steps.sql("SELECT sum(amount) n, count(*) FROM input")], rows)
+
+    for result in (built_in, own):
+        assert (result.rows[0]["n"], result.counts.duplicates, result.counts.rejected) == (10, 1, 3)
+
+
+def test_rows_with_no_known_event_time_go_when_stale_and_stay_when_purged(servers, name):
+    history = ledger(servers, name, (0, "EUE", 500, 3), *((day, "EUR", 10, day) for day in range(1, 6)))
+    by_day = [steps.derive("day", "to_date(at)"), steps.aggregate(by=["currency", "day"], sum="amount")]
+    renamed = [DAILY, steps.derive("day", "to_date(window_start)"), steps.select("currency", "day", "sum_amount")]
+    copy = [steps.rename({"amount": "sum_amount"})]
+    shapes = {"a": (by_day, ()), "b": (renamed, ["currency", "day"]), "c": (copy, "id")}
+    pipelines = [
+        Pipeline(name + each, history=history, steps=chosen, sinks=[JdbcTable(name + each, key=key)])
+        for each, (chosen, key) in shapes.items()
+    ]
+    for pipeline in pipelines:
+        run_batch(pipeline)
+    servers.sql(f"UPDATE {name}_in SET currency = 'EUR'; DELETE FROM {name}_in WHERE id = 1")
+
+    for pipeline in pipelines:
+        assert [each.name for each in run_batch(pipeline).warnings] == ["older-rows-kept"]
+        assert servers.sql(f"SELECT sum(sum_amount) AS n FROM {pipeline.name}") == [{"n": 550}]

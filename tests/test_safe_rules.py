@@ -16,7 +16,7 @@ from twinspark.model.coverage import micros
 from twinspark.model.health import Backlog, problems
 from twinspark.model.ownership import Scope
 from twinspark.model.rank import batch_rank, why_not_applied
-from twinspark.model.reject_limit import Amounts, RecentRejects, RejectLimit, is_outsized
+from twinspark.model.reject_limit import Amounts, RecentRejects, RejectLimit, is_outsized, without_filtered
 from twinspark.model.sink import StoredRow
 from twinspark.model.stale import Fate, Produced, Pruning
 from twinspark.model.standing import Standing
@@ -74,6 +74,17 @@ def test_a_share_holds_for_amounts_and_a_number_does_not():
     assert ONE_PERCENT.first_too_large({"fee": small, "amount": large}) == "amount"
     assert RejectLimit.parse(5).first_too_large({"amount": large}) is None
     assert is_outsized(large, seen(200, 1)) and not is_outsized(Amounts(0, 1, 3), seen(3, 1))
+
+
+def test_what_a_filter_took_first_does_not_dilute_the_rejects():
+    sales, bad = Outcome("a filter", "filtered"), Outcome("a check", "rejected")
+    behind, ahead = Counts(3025, Counter({sales: 3000, bad: 25})), Counts(3025, Counter({bad: 25, sales: 3000}))
+
+    assert (without_filtered(behind).read, without_filtered(ahead).read) == (25, 3025)
+    assert (first_stop([behind])[0], first_stop([ahead])[0]) == (1, None)
+    assert (
+        first_stop([Counts(3001, Counter({sales: 3000, bad: 1})), Counts(3000, Counter({sales: 3000}))] * 20)[0] == 21
+    )
 
 
 def test_only_a_whole_later_batch_mends_a_stream():
@@ -138,7 +149,7 @@ def rules(has_windows, writers=("p",), **options):
     [
         (rules(True), row_of(12), Fate.GOES),
         (rules(True), row_of(10, Standing.PARTIAL), Fate.GOES),
-        (rules(True), row_of(10), Fate.STAYS),
+        (rules(True), row_of(10), Fate.OLDER),
         (rules(True, prune=True), row_of(3), Fate.OLDER),
         (rules(True, prune=True), row_of(18), Fate.NEWER),
         (rules(True), row_of(12, written=NOW + timedelta(seconds=1)), Fate.STAYS),

@@ -8,7 +8,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from support.commands import twinspark, twinspark_json
-from support.payments import counts, pay, record
+from support.payments import counts, pay, record, totals
 from twinspark import Files, JdbcTable, Pipeline, Settings, Topic, aggregate, query, read, run_batch, run_stream, steps
 from twinspark.errors import CheckpointError, DataError, SchemaError, TooManyRejectsError
 from twinspark.plan.compiler import compile_plan
@@ -230,3 +230,14 @@ def test_a_stream_does_not_go_on_with_another_rate(servers, name, tmp_path):
     with pytest.raises(CheckpointError, match="--rebuild"):
         run(9)
     assert run(9, rebuild=True).rows == [{"sum_amount": 90}]
+
+
+@pytest.mark.parametrize("is_wrapped", [True, False], ids=["by its schema's name", "by the fields that it adds"])
+def test_flattened_changes_with_no_mark_of_deletes_are_recognised(servers, name, is_wrapped):
+    fields = [{"field": "currency", "type": "string"}, {"field": "amount", "type": "int64"}]
+    schema = {"type": "struct", "name": "shop.public.orders.Value", "fields": fields}
+    rows = [{"currency": "EUR", "amount": amount} for amount in (100, 120)]
+    values = [{"schema": schema, "payload": row} if is_wrapped else row | {"__lsn": 7} for row in rows]
+    servers.produce_bytes(name, [json.dumps(each).encode() for each in values], partition=0, key=b'{"id": 1}')
+
+    assert totals(twinspark_json("aggregate", name, "--by", "currency", "--sum", "amount")["rows"]) == {"EUR": 120}

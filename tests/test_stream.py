@@ -120,14 +120,14 @@ def test_the_future_is_rejected_the_late_are_counted_and_state_stays_bounded(ser
             pay(servers, name, *(("EUR", *each) for each in payments))
             caught_up(stream, read := read + len(payments))
             stream.query.processAllAvailable()
-        [state] = stream.query.lastProgress["stateOperators"]
+        states = stream.query.lastProgress["stateOperators"]
 
     def stored():
         return sorted(row["amount"] for row in servers.sql(f"SELECT amount FROM {name}"))
 
     assert stream.result.counts.as_dict() == counts(6, 3, duplicates=1, rejected=1, late=1)
     assert "1 record came more than 1 hour late" in caplog.text
-    assert (stored(), state["numRowsTotal"]) == ([1, 3, 4], 1)
+    assert (stored(), [each["numRowsTotal"] for each in states]) == ([1, 3, 4], [1, 1])
     run_batch(pipeline)
     assert stored() == [1, 3, 4, 5]
 
@@ -148,7 +148,7 @@ def test_a_skewed_backlog_loses_nothing_and_closed_windows_leave_the_state(serve
 
 @pytest.mark.parametrize("run", [run_batch, lambda pipeline: run_stream(pipeline, once=True)], ids=["batch", "stream"])
 @pytest.mark.slow
-def test_a_reject_keeps_its_bytes_and_place_through_users_own_steps(servers, name, run):
+def test_a_reject_keeps_its_place_and_remaining_columns_through_users_own_steps(servers, name, run):
     pay(servers, name, ("EUR", "1.00"), ("EUR", "1.00"), ("EUR", "-2.00"), partition=1)
     chosen = [
         lambda frame: frame.select("amount", "at"),
@@ -167,7 +167,7 @@ def test_a_reject_keeps_its_bytes_and_place_through_users_own_steps(servers, nam
         "step 4 (check)",
         "a refund",
     ]
-    assert base64.b64decode(reject["value"]) == servers.messages(name)[2].value()
+    assert base64.b64decode(reject["value"]) == b'{"doubled":-4.00}'
 
 
 def test_the_rejects_topic_and_its_bytes_are_settings(servers, name):

@@ -37,6 +37,7 @@ class Trace:
     inputs: Mapping[str, Collection[str]]  # for each result column, the input columns that it depends on
     unchanged: Collection[str]  # the columns that it passes on as they are
     selects_by: Collection[str]  # the input columns that decide which rows come out
+    is_countable: bool = True  # all its rows pass one place before any are combined
     rounds_twice: bool = False  # it rounds a product of decimals that Spark has rounded already
     adds_rows: bool = False  # it unites the input with other rows
     reads_a_stream: bool = False  # beside its input

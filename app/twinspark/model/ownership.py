@@ -38,6 +38,7 @@ class Scope:
     start: int = -FOREVER
     end: int = FOREVER
     only_batch_rows: bool = False  # a stream may have written rows that the batch's source does not have yet
+    is_time_guessed: bool = False  # the column may not be the event time, so it only ever keeps a row
     is_log: bool = False  # the source tells what it has lost, so none of its days is missing unnoticed
 
     def is_earlier_run(self, row: StoredRow) -> bool:

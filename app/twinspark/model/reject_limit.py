@@ -1,6 +1,7 @@
 """How many records, and how much money, a run may reject."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -62,6 +63,16 @@ class RejectLimit:
         return f"{self.amount}%" if self.is_percentage else str(self.amount)
 
 
+def without_filtered(counts: Counts) -> Counts:
+    """With `read` as the number of records that the rejects are a share of. Those that a filter took first are not."""
+    reached, shares = counts.read, 0.0
+    for outcome, count in counts.by_step.items():  # in the order of the steps
+        shares += count / reached if outcome.count == "rejected" and reached else 0
+        reached -= count if outcome.count == "filtered" else 0
+    others = Counter({outcome: count for outcome, count in counts.by_step.items() if outcome.count != "filtered"})
+    return Counts(round(counts.rejected / shares) if shares else reached, others)
+
+
 def is_outsized(amounts: Amounts, counts: Counts) -> bool:
     """Whether the rejects come to more than a few ordinary records would."""
     others = counts.read - counts.rejected
@@ -78,13 +89,17 @@ class RecentRejects:
     limit: str = ""  # the one that it was judged by
     excess: float = 0
     unbroken_since: int = 0  # in microseconds, since when every record has been rejected. 0 if the last one was not
+    is_behind_filter: bool = False  # the rejects come after a filter, so what it takes does not make up for them
 
     def after(self, counts: Counts, limit: RejectLimit, now: int) -> "RecentRejects":
         share = float(limit.amount) / 100 if limit.is_percentage else _USUAL_SHARE
-        is_unbroken = counts.rejected == counts.read - counts.tombstones
+        passed = without_filtered(counts)
+        is_behind_filter = passed.read < counts.read if counts.rejected and counts.filtered else self.is_behind_filter
+        read = passed.read if counts.rejected or is_behind_filter else counts.read
+        is_unbroken = counts.rejected == read - counts.tombstones
         since = self.unbroken_since or (now if counts.rejected else 0)
-        excess = max(0.0, self.excess + counts.rejected - share * counts.read)
-        return RecentRejects(str(limit), excess, since if is_unbroken else 0)
+        excess = max(0.0, self.excess + counts.rejected - share * read)
+        return RecentRejects(str(limit), excess, since if is_unbroken else 0, is_behind_filter)
 
     def is_past(self, limit: RejectLimit) -> bool:
         """By more than one bad record. The stream is then unhealthy."""

@@ -16,7 +16,7 @@ _DAY = 86_400 * 10**6
 class Fate(enum.Enum):
     GOES = enum.auto()
     STAYS = enum.auto()  # it is another run's to judge
-    OLDER = enum.auto()  # of a day before all that the source has: it may have been purged
+    OLDER = enum.auto()  # it may be of records that the source has lost, as in a purge of its oldest ones
     NEWER = enum.auto()  # of a time after all that it has: history may have been cut short
     UNCLAIMED = enum.auto()  # twinspark wrote it, but nothing says for which pipeline
     FOREIGN = enum.auto()  # something else wrote it
@@ -83,14 +83,18 @@ class Pruning:
         if time is not None and rank <= produced.window_ranks.get(time, -FOREVER):
             return Fate.GOES
         is_known, is_log = self.scope.has_time_of(row), self.scope.is_log
-        if time is None or self.has_range or (is_known and (self.prune or self.has_changes or not produced.ranks)):
+        if self.has_range or (is_known and (self.prune or self.has_changes or not produced.ranks)):
             return Fate.GOES if is_known else Fate.STAYS
-        if produced.ranks and time // _DAY < produced.first // _DAY:
+        if time is None:
+            return Fate.GOES if is_known or self.prune else Fate.OLDER
+        if produced.ranks and time < produced.first:
             return Fate.OLDER if is_known or not is_log else Fate.STAYS
         if is_known:
-            is_newer = time // _DAY > produced.last // _DAY and not produced.has_windows
+            is_newer = time // _DAY > produced.last // _DAY and not (produced.has_windows or self.scope.is_time_guessed)
             return Fate.NEWER if is_newer and not is_log else Fate.GOES
-        return Fate.NEWER if time > produced.last and is_from_batch(rank) and not is_log else Fate.STAYS
+        if time > produced.last:
+            return Fate.NEWER if is_from_batch(rank) and not is_log else Fate.STAYS
+        return Fate.STAYS if is_log else Fate.OLDER
 
 
 def is_most(going: int, stored: int) -> bool:

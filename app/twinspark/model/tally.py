@@ -59,11 +59,19 @@ def amounts(names: Sequence[str], places: Sequence[CounterPlace], readings: Read
     def measured(name: str) -> list[Any]:
         return [value for place in places if (value := readings.get(place.name, {}).get(name)) is not None]
 
+    def filtered_before_the_rejects(position: int) -> float:
+        filtered = before = 0.0
+        for reading, marks in ((readings.get(place.name, {}), place.marks) for place in places):
+            for mark, outcome in marks.items():
+                filtered += reading.get(f"size{position}_{mark}") or 0
+                before = filtered if outcome.count == "rejected" and reading.get(mark) else before
+        return before
+
     return {
         name: Amounts(
             sum(map(Decimal, measured(f"rejected{position}")), Decimal(0)),
             sum(measured(f"rejected_size{position}")),
-            max(measured(f"size{position}"), default=0),
+            max(measured(f"size{position}"), default=0) - filtered_before_the_rejects(position),
         )
         for position, name in enumerate(names)
     }

@@ -45,7 +45,10 @@ def keep_rejects(
         if writer:
             writer.write(rejects.persist())
             result.rejects_topic, missing = writer.topic, counted - rejects.count()
-        result.rejects = result.rejects or first_rejects(rejects, source)
+        shown = (
+            rejects.withColumn("value", F.lit(None).cast("binary")) if writer and not writer.keeps_bytes else rejects
+        )
+        result.rejects = result.rejects or first_rejects(shown, source)
     finally:
         rejects.unpersist()
     problem = (

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql.types import DateType, TimestampNTZType, TimestampType
 
 from twinspark.backports import UTC
 from twinspark.config.notices import warn
@@ -19,12 +20,13 @@ from twinspark.model.sink import StoredRow, Writer
 from twinspark.model.stale import Fate, Produced, Pruning, is_most
 from twinspark.model.text import plural
 from twinspark.model.writes import KEYS_KEPT, WriteReport, has_same_values, listed
-from twinspark.plan.compiler import PLACE
+from twinspark.plan.compiler import PLACE, Plan
 from twinspark.run.backfill import TimeRange
 from twinspark.run.read_back import as_stored, report_on_batch
 from twinspark.run.recompute import Recomputed
 
 log = logging.getLogger(__name__)
+_ZONES = 14 * 3600 * 10**6  # how far a local time may be from UTC
 _IF_MEANT = "Nothing was written. If that is meant: --prune"
 _IF_A_PART = "If the source now holds only some days, name them with --since and --until."
 
@@ -32,10 +34,21 @@ _IF_A_PART = "If the source now holds only some days, name them with --since and
 def scope_of(whole: Recomputed, only: TimeRange | None, time: str | None, is_live_alone: bool = False) -> Scope | str:
     """The rows of which the run knows all, or else why it cannot tell that of any."""
     coverage, kind = whole.coverage, whole.plan.grain.kind
-    scope = Scope(coverage.cut_at, time, only_batch_rows=not whole.is_twin, is_log=whole.inputs[0].coverage.is_log)
+    column = time or _likely_time(whole.plan)
+    scope = Scope(
+        coverage.cut_at,
+        column,
+        is_time_guessed=time is None,
+        only_batch_rows=not whole.is_twin,
+        is_log=whole.inputs[0].coverage.is_log,
+    )
     if is_live_alone or (whole.joint and whole.joint.gap):
         return "the batch reads only a part of the records"
-    if kind in ("records", "totals") and (coverage.lost or coverage.is_selection) and not whole.joint:
+    if (
+        kind in ("records", "totals")
+        and (coverage.lost or (coverage.is_selection and kind == "records"))
+        and not whole.joint
+    ):
         return f"{whole.inputs[-1].reader.label} is not read from its beginning to its end"
     start, end = -FOREVER, FOREVER
     if kind in ("windows", "filled"):
@@ -46,9 +59,21 @@ def scope_of(whole: Recomputed, only: TimeRange | None, time: str | None, is_liv
             end = FOREVER if whole.is_twin and coverage.is_log and not coverage.until else horizon.whole_until
     if only:
         start, end = max(start, only.start), min(end, only.end)
-    if time is None and (start, end) != (-FOREVER, FOREVER):
-        return "its rows have no column of their time"
+    if time is None:  # a step may have made a local date of a window's start
+        start, end = start if start == -FOREVER else start + _ZONES, end if end == FOREVER else end - _ZONES
     return replace(scope, start=start, end=end)
+
+
+def _likely_time(plan: Plan) -> str | None:
+    """A result that has no known event time may still lose its oldest rows to a purge."""
+    fields = [each for each in plan.frame.schema if each.name in plan.columns and each.name not in plan.grain.changing]
+    times = (
+        each.name
+        for kind in (TimestampType | TimestampNTZType, DateType)
+        for each in fields
+        if isinstance(each.dataType, kind)
+    )
+    return next(times, None)
 
 
 @dataclass(frozen=True)
@@ -199,10 +224,13 @@ class Stale:
         """Warns of the rows that may well be right. Returns the problems."""
         name, rows, problems = self.writer.name, self.rows, []
         if older := rows[Fate.OLDER]:
+            scope = self.search.scope
+            needs_range = isinstance(scope, Scope) and scope.time_column and not scope.has_time_of(older[0])
+            how = "--since and --until around their days" if needs_range else "--prune"
             warn(
                 "older-rows-kept",
-                f"{name} keeps {plural(len(older), 'row')} from before the source's first day: {self._listed(older)}. "
-                "To remove them, run the batch with --since and --until around their days.",
+                f"{name} keeps {plural(len(older), 'row')} that the pipeline no longer produces, as the source may "
+                f"have been purged of their records: {self._listed(older)}. To remove them, run the batch with {how}.",
             )
         if foreign := rows[Fate.FOREIGN]:
             warn(

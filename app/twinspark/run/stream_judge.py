@@ -12,7 +12,7 @@ from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.model.baseline_store import BatchNote
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros
-from twinspark.model.reject_limit import Amounts, RejectLimit, is_outsized
+from twinspark.model.reject_limit import Amounts, RejectLimit, is_outsized, without_filtered
 from twinspark.model.source import LiveReader
 from twinspark.model.stream_health import StreamHealth
 from twinspark.model.tally import Readings
@@ -110,11 +110,12 @@ class StreamJudge:
         if not (self._limit and self._limit.first_too_large(amounts)):
             return
         earlier_counts, earlier = replay.amounts(of_earlier_records=True)
-        counts = Counts(counts.read + earlier_counts.read - earlier_counts.rejected, counts.by_step)
+        counts = without_filtered(counts)
+        counts = Counts(counts.read + earlier_counts.kept, counts.by_step)
         for name, own in amounts.items():
             before = earlier.get(name, Amounts())
             found = own + Amounts(size=before.size - before.rejected_size)
             if self._limit.first_too_large({name: found}) and is_outsized(found, counts):
                 verdict = policy.too_much_rejected(name, found, self._limit)
-                advice = "Mend the cause and run a batch, or raise the limit with --max-rejects."
+                advice = "Mend the cause, and run a batch. While such a record stays rejected, give it --max-rejects N."
                 self.note_fault(f"amount {name}", f"among the latest records, {verdict}.\n{advice}")

@@ -24,14 +24,18 @@ def trace(result: DataFrame) -> Trace:
     return Trace(**facts | {"operators": tuple(map(Operator, facts["operators"]))})
 
 
-def thread_through(result: DataFrame, hidden: Sequence[str], counter: str, window_zone: str = "") -> DataFrame:
+def thread_through(
+    result: DataFrame, hidden: Sequence[str], counter: str, window_zone: str = "", checks_sums: bool = False
+) -> DataFrame:
     """`result`, with those of its input's hidden columns that can pass through its plan.
 
     A counter of that name, unless it is empty, counts the rows before they are combined or else at the end. With
-    `window_zone`, the query fails on a row whose group is of another window than its WINDOW.
+    `window_zone`, the query fails on a row whose group is of another window than its WINDOW. With `checks_sums`,
+    it fails on a row that lacks a value to sum.
     """
     with temporary_views([result]) as [view]:
-        _ask(result, view=view, rewritten=view, carry=json.dumps(list(hidden)), counter=counter, zone=window_zone)
+        options = {"counter": counter, "zone": window_zone, "sums": str(checks_sums)}
+        _ask(result, view=view, rewritten=view, carry=json.dumps(list(hidden)), **options)
         return result.sparkSession.table(quoted(view))
 
 

@@ -1,15 +1,13 @@
 """Finds the fields that steps or a query measure, so that a source reads them with room for fractions."""
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
-import sqlglot
 from sqlglot import exp
 
 from twinspark.model.field_use import FieldUse, InfersTypes
 from twinspark.model.source import Reader, Transform
+from twinspark.steps.sql_text import parsed
 from twinspark.steps.step import Step
 
 # A fraction in an operand of these is a fraction in the result. Other functions may insist on a whole number.
@@ -18,8 +16,6 @@ _OF_FIRST_OPERAND = (exp.Round, exp.Cast, exp.Nullif, exp.Max, exp.Min, exp.Wind
 _Measures = Mapping[str, type[exp.Expr]]  # by their option in steps.aggregate
 _TOTALS: _Measures = {"sum": exp.Sum, "avg": exp.Avg, "percentile": exp.Quantile}
 _EXTREMES: _Measures = {"min": exp.Min, "max": exp.Max}
-
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
 def prepare_amounts(reader: Reader, steps: Sequence[Transform]) -> None:
@@ -47,9 +43,9 @@ def _measured(steps: Sequence[Transform], measures: _Measures) -> frozenset[str]
         elif step.name == "rename":
             names |= {_last_part(old) for old, new in given["names"].items() if new.lower() in names}
         elif step.name == "derive" and given["name"].lower() in names:
-            names |= {*_operands(_parsed(given["expression"]))}
+            names |= {*_operands(parsed(given["expression"]))}
         elif step.name == "sql":
-            names = _measured_in(_parsed(given["query"]), measures, names)
+            names = _measured_in(parsed(given["query"]), measures, names)
     return frozenset(names)
 
 
@@ -88,13 +84,6 @@ def _operands(node: exp.Expr | None) -> Iterator[str]:
     elif isinstance(node, exp.Case | exp.If):
         outcomes = [*node.args.get("ifs", []), *map(node.args.get, ("true", "false", "default"))]
         yield from (name for outcome in outcomes for name in _operands(outcome))
-
-
-def _parsed(expression: object) -> exp.Expr:
-    with suppress(sqlglot.errors.SqlglotError):  # Spark judges the SQL
-        if isinstance(expression, str):
-            return sqlglot.parse_one(expression, "spark")
-    return exp.Null()
 
 
 def _last_part(name: str) -> str:

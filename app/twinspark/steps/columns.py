@@ -52,7 +52,8 @@ def derive(flow: Flow, name: str, expression: Expression) -> None:
         apply_function(flow, lambda frame: frame.withColumn(name, derived.value))
     else:
         flow.assign(name, derived.value, derived.inputs)
-        flow.redact_rejects(replaced)
+        if replaced:
+            flow.redact_rejects(replaced)
 
 
 @step
@@ -78,6 +79,9 @@ def _project(flow: Flow, paths: Mapping[str, tuple[str, ...]]) -> None:
     flow.grain = flow.grain.renamed({name: path[0] for name, path in paths.items()})
     if any(len(path) > 1 and name in (flow.grain.key or ()) for name, path in paths.items()):
         flow.grain = replace(flow.grain, key=None)  # a part of a key is no key
+    flow.earlier_names = {
+        name: {path[0], *flow.earlier_names.get(path[0], ())} for name, path in paths.items() if len(path) == 1
+    }
     moved = {".".join(path): name for name, path in paths.items()}
     flow.ciphertext = {
         name + secret[len(old) :] for secret in flow.ciphertext for old, name in moved.items() if _is_in(secret, old)

@@ -97,7 +97,8 @@ class Counters:
         if is_outside is not None:
             measures |= {"outside": F.count_if(is_outside), "rejected_outside": F.count_if(is_outside & is_rejected)}
         if AMOUNTS in frame.columns and counts_records:
-            measures |= self._weights(is_rejected, is_outside)
+            filters = [mark for mark in marks if self._outcomes[mark].count == "filtered"]
+            measures |= self._weights(is_rejected, is_outside, filters)
         if UNREAD in frame.columns:
             measures |= {
                 "unread": record_count(frame, F.col(UNREAD).isNotNull()),
@@ -123,7 +124,7 @@ class Counters:
             return None
         return ~F.unix_micros(try_cast(column(name), "timestamp")).between(start, end - 1)
 
-    def _weights(self, is_rejected: Column, is_outside: Column | None) -> dict[str, Column]:
+    def _weights(self, is_rejected: Column, is_outside: Column | None, filters: list[int]) -> dict[str, Column]:
         measures: dict[str, Column] = {}
         for position in range(len(self.weighed)):
             amount = F.col(AMOUNTS)[position]
@@ -133,6 +134,9 @@ class Counters:
                 f"rejected{position}": F.try_sum(F.when(is_rejected, amount)).cast("string"),
                 f"rejected_size{position}": F.sum(F.when(is_rejected, size)),
                 f"size{position}": F.sum(size),
+            }
+            measures |= {
+                f"size{position}_mark{mark}": F.sum(F.when(F.col(DROPPED_BY) == mark, size)) for mark in filters
             }
         return measures
 
@@ -187,7 +191,7 @@ def _redacted(frame: DataFrame, withheld: set[str]) -> dict[str, Column]:
     """The key goes too, as it may repeat a column. Bytes that could not be decoded have no columns to keep."""
     names = [name for name in visible(frame) if name not in withheld and not name.startswith("__")]
     has_values = F.array_contains(F.array(F.lit(False), *(column(name).isNotNull() for name in names)), True)
-    reason = F.col(REASON)
+    reason = F.regexp_replace(REASON, "(?s)(?<=^not JSON): .*", "")  # the parser quotes the text
     if withheld:
         is_about_one = reason.rlike(rf"(?i)(?<!\w)({'|'.join(map(re.escape, sorted(withheld)))})(?!\w)")
         reason = F.when(is_about_one, F.regexp_replace(reason, _QUOTED_VALUE, "...")).otherwise(reason)

@@ -11,7 +11,7 @@ from twinspark.spark.expressions import is_nested, text_of, to_json
 from twinspark.spark.hidden_columns import ORIGIN, TIME, VERSION
 from twinspark.spark.versions.functions import try_cast
 from twinspark.steps.flow import Flow
-from twinspark.steps.mentions import columns_in_use
+from twinspark.steps.mentions import amounts_to_come, columns_in_use
 from twinspark.steps.partials import united
 from twinspark.steps.step import step
 from twinspark.steps.times import use_event_time
@@ -26,14 +26,19 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     """Keeps the first of the rows that have the same `by` and the same event time `time`.
 
     The first is the topic's first copy, in a batch and in a stream. A later copy is a duplicate or, if it differs in a
-    column that later steps or the sinks use, a reject. So this step is not for updates. Rows of a table or file have no
-    order, unless it is an archive, so there a hash of their values chooses. The time is always part of the key, since a
-    stream could otherwise never forget one.
+    column that later steps or the sinks use, a reject. So this step is not for updates, and checks belong before
+    it. Rows of a table or file have no order, unless it is an archive, so there a hash of their values chooses.
+    A record with no key is rejected. The time is always part of the key, since a stream could otherwise never forget
+    one.
     """
     if flow.grain.kind != "records":
         flow.is_mergeable = False
         flow.refuse_in_stream("it follows an aggregate or a fill. De-duplicate before that.")
     keys = {f"__by{index}": flow.field(name).value for index, name in enumerate(as_list(by))}
+    # Records with no key are not copies of each other, and one that cannot be summed must not pass for the first copy.
+    for names in filter(None, [as_list(by), *([name] for name in amounts_to_come(flow))]):
+        is_missing = F.greatest(F.lit(False), *(flow.field(name).value.isNotNull() for name in names)) == F.lit(False)
+        flow.reject_where(F.when(is_missing, f"{' and '.join(names)} is missing"))
     earlier = flow.constraints.continues
     keys_from = earlier.keys_from if earlier else -FOREVER
     use_event_time(flow, time, is_late=F.unix_micros(F.col(TIME)) < keys_from if keys_from > -FOREVER else None)

@@ -68,6 +68,7 @@ class Flow:
         self.after_each_step: list[tuple[str, DataFrame]] = []
         self.steps_to_come: list[Transform] = []
         self.ciphertext: set[str] = set()  # the columns, and nested fields, that the source has only encrypted
+        self.earlier_names: dict[str, set[str]] = {}  # of each column that was renamed
         self.has_checked = False  # one of the user's steps may have rejected a row
         self.has_chosen_columns = False  # a further field of the source would not reach the result
         self.partials = Partials()  # what it leaves for another run
@@ -110,9 +111,14 @@ class Flow:
         self.frame = target.replaced_in(self.frame, value)
 
     def redact_rejects(self, names: Collection[str], earlier_too: bool = False) -> None:
-        """For a step that takes these columns out or replaces them, as it may do to keep them secret."""
-        if self.counters and names and not self.grain.is_aggregate:
-            self.counters.redact(names, earlier_too)
+        """For a step that takes these columns out or replaces them, as it may do to keep them secret.
+
+        It may name none that is known, since a record's bytes can have fields for which there is no column.
+        """
+        if self.counters and not self.grain.is_aggregate:
+            self.counters.redact(
+                {*names, *(old for name in names for old in self.earlier_names.get(name, ()))}, earlier_too
+            )
 
     def keep_where(self, condition: Column, others: Literal["filtered", "duplicates", "late"] = "filtered") -> None:
         if self.counters and self.is_counting:

@@ -8,6 +8,7 @@ from pyspark.sql import Column
 
 from twinspark.model.source import Transform
 from twinspark.model.units import as_list
+from twinspark.steps.sql_text import names_its_columns, summed_in
 
 if TYPE_CHECKING:
     from twinspark.steps.flow import Flow
@@ -37,7 +38,7 @@ def _texts(value: Any) -> Iterator[str]:
 def named_by(step: Transform, names: Collection[str]) -> list[str]:
     """Those of `names` that a built-in step may use. In doubt, a name counts as used."""
     text = " ".join(_texts(list(_arguments(step).values())))
-    if _EVERY_COLUMN.search(text) or (name_of(step) == "drop_incomplete" and not text):
+    if (_EVERY_COLUMN.search(text) and name_of(step) != "sql") or (name_of(step) == "drop_incomplete" and not text):
         return list(names)
     return [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE)]
 
@@ -51,6 +52,8 @@ def columns_in_use(steps: Sequence[Transform], columns: Collection[str]) -> set[
     used: set[str] = set()
     unused = set(columns)
     for step in steps:
+        if name_of(step) == "sql" and names_its_columns(_arguments(step)["query"]):
+            return used | set(named_by(step, unused))
         if is_users_own(step):
             break
         named = set(named_by(step, unused))
@@ -61,13 +64,38 @@ def columns_in_use(steps: Sequence[Transform], columns: Collection[str]) -> set[
     return used | unused
 
 
+def _sums_of(step: Transform) -> list[str]:
+    given = _arguments(step)
+    if name_of(step) == "sql":
+        return summed_in(given["query"])
+    return (
+        [name.rpartition(":")[0] or name for name in as_list(given.get("sum", ()))]
+        if name_of(step) == "aggregate"
+        else []
+    )
+
+
+def may_sum(steps: Sequence[Transform]) -> bool:
+    return any(map(_sums_of, steps))
+
+
 def summed_columns(flow: "Flow", steps: Sequence[Transform]) -> list[str]:
-    """What the first aggregate sums. A column that steps derive is traced back to the source's amount."""
-    end = next((at for at, step in enumerate(steps) if name_of(step) == "aggregate"), None)
+    """What the first step with a sum adds up. A column that steps derive is traced back to the source's amount."""
+    end = next((at for at, step in enumerate(steps) if _sums_of(step)), None)
     if end is None:
         return []
-    given = (name.rpartition(":")[0] or name for name in as_list(_arguments(steps[end]).get("sum", ())))
-    return list(dict.fromkeys(_traced_back(flow, name, steps[:end]) for name in given))
+    return list(dict.fromkeys(_traced_back(flow, name, steps[:end]) for name in _sums_of(steps[end])))
+
+
+def amounts_to_come(flow: "Flow") -> list[str]:
+    """The columns that the next aggregate sums, and that no step before it can change or pass over."""
+    for at, step in enumerate(flow.steps_to_come):
+        if name_of(step) == "aggregate":
+            names = [name for name in _sums_of(step) if name in flow.columns]
+            return [name for name in names if not any(named_by(each, [name]) for each in flow.steps_to_come[:at])]
+        if is_users_own(step) or name_of(step) in ("filter", "lookup"):
+            break
+    return []
 
 
 def _traced_back(flow: "Flow", name: str, steps: Sequence[Transform]) -> str:
@@ -81,5 +109,7 @@ def _traced_back(flow: "Flow", name: str, steps: Sequence[Transform]) -> str:
             # An amount is likelier a decimal than the whole number or the text that a condition tests.
             order = ["decimal", "double", "float", "derived", "long", "integer"]
             inputs = named_by(step, [each for each in [*kinds, *made] if kinds.get(each, "derived") in order])
+            text = " ".join(_texts(given["expression"])).lower()
+            inputs.sort(key=lambda each: text.find(each.lower()))  # and likelier the first, as in amount - fee
             name = min(inputs, key=lambda each: order.index(kinds.get(each, "derived")), default=name)
     return name

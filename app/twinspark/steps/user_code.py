@@ -118,11 +118,14 @@ def apply_function(flow: Flow, function: Transform, declared: Declaration = Decl
 
     counter = _count_through(flow, found, declared.effect, is_input_counted)
     columns, checked_in = flow.columns, declared.zone if declared.window else ""
-    flow.frame = thread_through(result, hidden(flow.frame), counter, checked_in).drop(ROW_ID)
+    flow.frame = thread_through(result, hidden(flow.frame), counter, checked_in, not flow.grain.is_aggregate).drop(
+        ROW_ID
+    )
     if effect == "combines":
         _combine(flow, found, declared)
         return
-    flow.redact_rejects({*columns} - {*found.unchanged})
+    if taken_out := {*columns} - {*found.unchanged}:
+        flow.redact_rejects(taken_out)
     flow.has_chosen_columns |= not {*columns} <= {*flow.columns}
     flow.grain = flow.grain.after(found, effect)
     if effect == "multiplies":
@@ -172,12 +175,12 @@ def _count_through(flow: Flow, found: Trace, declared: Effect | None, is_input_c
         counters.deduplicates |= on_rows.has(Operator.DEDUPLICATES)
         counters.stateful_steps += [flow.step] * on_rows.operators.count(Operator.DEDUPLICATES)
     combines = "combines" in (declared, found.effect)
-    has_no_place = combines and (found.reads != 1 or not on_rows.is_understood)
+    has_no_place = combines and not (found.is_countable and on_rows.is_understood)
     is_needed = on_rows.effect == "multiplies" or (on_rows.effect == "drops" and is_input_counted)
     if has_no_place or not is_needed:
         return ""
     loss = Outcome(flow.step, "duplicates" if on_rows.has(Operator.DEDUPLICATES) else "filtered")
-    is_meant = on_rows.has(Operator.EXPANDS) and not on_rows.has(Operator.JOINS)
+    is_meant = on_rows.has(Operator.EXPANDS) and not on_rows.has(Operator.JOINS) and found.reads == 1
     name = counters.next_name
     is_trusted = declared == "multiplies" or (is_meant and declared in (None, "combines"))
     may = "multiplies" if is_trusted else None if combines else declared

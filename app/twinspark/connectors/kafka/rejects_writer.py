@@ -23,7 +23,7 @@ class RejectsWriter:
     def __init__(self, rejects: Rejects, source: Source, source_id: str, kafka: Kafka) -> None:
         """`source_id` tells a topic from an earlier one of the same name."""
         self.topic = str(rejects.topic)
-        self._keeps_bytes = rejects.keep_bytes
+        self.keeps_bytes = rejects.keep_bytes
         self._source, self._source_id = str(source), source_id
         self._kafka = kafka
 
@@ -58,7 +58,7 @@ class RejectsWriter:
         fields = {"format": F.lit(FORMAT_VERSION), "id": self._identity(), "source": F.lit(self._source)}
         fields |= {name: F.col(name) for name in ("partition", "offset", "step", "reason")}
         kept = [
-            (F.col(name) if self._keeps_bytes else F.lit(None).cast("binary")).alias(name) for name in ("key", "value")
+            (F.col(name) if self.keeps_bytes else F.lit(None).cast("binary")).alias(name) for name in ("key", "value")
         ]
         records = rejects.select(*kept, headers({HEADER_PREFIX + name: value for name, value in fields.items()}))
         produce(records, self._kafka, self.topic)

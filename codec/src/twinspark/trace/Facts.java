@@ -29,6 +29,10 @@ final class Facts {
     final List<Operator> operators = new ArrayList<>();
 
     final int reads;
+    final int rowReads;
+    /** Whether all of the input's rows pass one place before any are combined, where they can be counted. */
+    boolean isCountable = true;
+
     private boolean roundsTwice;
     private boolean addsRows;
     private boolean readsAStream;
@@ -41,6 +45,7 @@ final class Facts {
     private Facts(LogicalPlan plan) {
         this.plan = plan;
         reads = Operator.reads(plan);
+        rowReads = Operator.rowReads(plan);
     }
 
     static Facts of(LogicalPlan plan) {
@@ -62,6 +67,9 @@ final class Facts {
     }
 
     private void note(LogicalPlan node, Operator operator) {
+        if (operator.combines() && operators.stream().noneMatch(Operator::combines)) {
+            isCountable = children(node).stream().anyMatch(child -> Operator.rowReads(child) == Operator.rowReads(plan));
+        }
         operators.add(operator);
         groups.follow(node);
         for (LogicalPlan other : children(node)) {
@@ -122,6 +130,7 @@ final class Facts {
         Map<String, Object> facts = Map.of(
                 "operators", operators,
                 "reads", reads,
+                "is_countable", isCountable,
                 "inputs", inputs,
                 "unchanged", unchanged,
                 "selects_by", selectsBy,

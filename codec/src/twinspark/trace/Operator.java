@@ -38,6 +38,11 @@ enum Operator {
         return plans.stream().mapToInt(Operator::reads).sum();
     }
 
+    /** The same, without subqueries. */
+    static int rowReads(LogicalPlan node) {
+        return isInput(node) ? 1 : children(node).stream().mapToInt(Operator::rowReads).sum();
+    }
+
     boolean combines() {
         return this == AGGREGATES || this == FUNCTION_OF_GROUP;
     }

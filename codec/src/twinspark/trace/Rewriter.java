@@ -73,7 +73,7 @@ final class Rewriter {
         Threaded child = thread(children.get(ours));
         // One more column would change what these do, so they get exactly the columns that they had.
         if (operator.combines() || operator == Operator.UNKNOWN || node instanceof Distinct || node instanceof Union) {
-            LogicalPlan below = operator.combines() && facts.reads == 1 ? counted(child) : child.plan();
+            LogicalPlan below = operator.combines() && facts.isCountable ? counted(child) : child.plan();
             if (node instanceof Aggregate aggregate && !windowZone.isEmpty()) {
                 below = DeclaredWindow.checked(spark, aggregate, below, windowZone);
                 windowZone = "";
@@ -98,7 +98,7 @@ final class Rewriter {
         List<String> names = new ArrayList<>(carried);
         List<Operator> operators = facts.rowOperators();
         boolean multiplies = operators.contains(Operator.JOINS) || operators.contains(Operator.EXPANDS);
-        if (multiplies && !counter.isEmpty() && facts.reads == 1) {
+        if (multiplies && !counter.isEmpty() && facts.rowReads == 1) {
             Dataset<Row> numbered = frameOf(spark, whole).withColumn(ROW_ID, RowIds.next());
             names.addAll(List.of(ROW_ID, RECORD_ID));
             boolean hasRecordIds = !columns(whole, List.of(RECORD_ID)).isEmpty();

@@ -27,7 +27,9 @@ public final class TraceSource implements RelationProvider {
         if (options.contains("rewritten")) {
             List<String> carried = Schemas.strings(options.apply("carry"));
             Rewriter rewriter = new Rewriter(spark, facts, carried, options.apply("counter"), options.apply("zone"));
-            Versions.frameOf(spark, rewriter.rewrite(RoundingOnce.apply(plan)))
+            plan = RoundingOnce.apply(plan);
+            plan = Boolean.parseBoolean(options.apply("sums")) ? CheckedSums.apply(spark, plan) : plan;
+            Versions.frameOf(spark, rewriter.rewrite(plan))
                     .createOrReplaceTempView(options.apply("rewritten"));
         }
         return new Answer(context, facts.json());

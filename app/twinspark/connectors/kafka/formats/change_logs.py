@@ -8,6 +8,7 @@ from twinspark.connectors.kafka.topic import Topic
 
 DELETED, OPERATION = "__deleted", "__op"  # Debezium's marks in a flattened row
 CHANGE = {"op", "after"}
+_ADDED_FIELDS = ("__lsn", "__source_ts_ms", "__source_lsn")  # by its option add.fields
 
 
 def as_recognised(topic: Topic, schema: ReadSchema) -> Topic:
@@ -17,8 +18,9 @@ def as_recognised(topic: Topic, schema: ReadSchema) -> Topic:
     wrapped = fields_of(schema.fields.get("payload")) if schema.fields.keys() == {"schema", "payload"} else {}
     names = {*schema.fields, *wrapped}
     has_changes = {*CHANGE, "source"} <= names or {*CHANGE, "before"} <= names
-    name = str(schema.root.get("connect.name")) if isinstance(schema.root, dict) else ""
-    is_flattened = names & {DELETED, OPERATION} or name.endswith(".Value")
+    root = schema.root if isinstance(schema.root, dict) else {}
+    name = str(root.get("connect.name") or root.get("twinspark.name"))
+    is_flattened = names & {DELETED, OPERATION, *_ADDED_FIELDS} or name.endswith(".Value")
     is_read_right = topic.latest and (topic.envelope or not wrapped.keys() & {DELETED, OPERATION})
     return replace(topic, envelope="debezium") if has_changes or (is_flattened and not is_read_right) else topic
 

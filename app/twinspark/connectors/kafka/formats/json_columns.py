@@ -21,7 +21,8 @@ def from_samples(objects: Sequence[dict[str, Any]], use: FieldUse | None = None)
         return _infer(objects, numbers, (), use)
     fields = {"schema": _infer(wrapped, numbers, ("schema",), None), "payload": _from_connect(wrapped, numbers, 1)}
     # The decoder then reads each payload by the schema beside it.
-    return record(fields, numbers) | {"twinspark.wrapped": True}
+    name = next((each["name"] for each in wrapped if isinstance(each, dict) and "name" in each), None)
+    return record(fields, numbers) | {"twinspark.wrapped": True} | ({"twinspark.name": str(name)} if name else {})
 
 
 def _is_wrapped(value: dict[str, Any]) -> bool:
