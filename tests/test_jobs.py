@@ -74,7 +74,7 @@ def test_a_payment_changes_its_total_in_both_sinks_while_the_stream_runs(servers
     pipeline = job("payments.py", name, sinks=[Topic(f"{name}_out"), CassandraTable(f"{name}.t")])
     pay(servers, name, ("EUR", "1.00"), (" eur ", "2.00"), ("", "4.00"), ("USD", None))
 
-    with Stream(pipeline) as stream:
+    with Stream(pipeline, max_rejects=2) as stream:
         eventually(lambda: stream.wait(0.1) or stream.counts.read == 4)
         pay(servers, name, ("Eur", "10.00"))
         eventually(lambda: stream.wait(0.1) or stream.counts.read == 5)
