@@ -131,7 +131,7 @@ def test_status_tells_why_a_stream_failed_and_of_a_batch_that_leaves_no_baseline
     twinspark("stream", job, "--once", "--max-rejects", 0, status=1)
 
     found = twinspark_json("status", job, status=1)
-    assert found["problems"][0].startswith("the stream has failed: 1 of 2 records were rejected")
+    assert found["problems"][0].startswith("the stream has failed: the stream has lately rejected more than")
     assert (found["lag"], found["last_batch"]["counts"], found["baseline"]) == (2, counts(1, 1), None)
 
 
