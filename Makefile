@@ -1,13 +1,14 @@
 PYTHON ?= python3
 SEQUENCES ?= 200
 SPARKS ?= 3.5.10 4.0.5 4.1.4 4.2.1
-# The slow tests of these files are what CI runs after `make test`.
-PROMISES := tests/test_who_wins.py tests/test_sequences.py tests/test_crashes.py $(wildcard tests/test_released*.py tests/test_safe_*.py)
+# The slow tests of these files are what CI runs after `make test`, in two halves at once.
+ABOUT_RUNS := tests/test_who_wins.py tests/test_sequences.py tests/test_safe_batches.py tests/test_safe_streams.py
+THE_REST := tests/test_crashes.py $(filter-out $(ABOUT_RUNS),$(wildcard tests/test_released*.py tests/test_safe_*.py))
 BIN := .venv/bin
 JAR := app/twinspark/_built/twinspark.jar
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-promises test-slow law-test test-quick test-deploy test-matrix docs lint crash-test bench servers
+.PHONY: install demo test test-promises promises-about-runs other-promises test-slow law-test test-quick test-deploy test-matrix docs lint crash-test bench servers
 
 install: $(JAR)
 
@@ -17,8 +18,13 @@ demo: install
 test: lint servers
 	$(BIN)/pytest -m "not slow and not deploy"
 
-test-promises: install servers
-	$(BIN)/pytest -m "slow and not deploy" --durations 20 $(PROMISES)
+test-promises: promises-about-runs other-promises
+
+promises-about-runs: install servers
+	$(BIN)/pytest -m "slow and not deploy" $(ABOUT_RUNS)
+
+other-promises: install servers
+	$(BIN)/pytest -m "slow and not deploy" $(THE_REST)
 
 test-slow: install servers
 	$(BIN)/pytest -m slow

@@ -97,7 +97,8 @@ def test_an_empty_topic_and_a_filter_that_keeps_nothing(servers, name):
 
     pay(servers, name, ("EUR", "1.00"))
     printed = twinspark_json("aggregate", name, *BY_CURRENCY, "--where", "amount > 5", "--to", f"jdbc:{name}")
-    assert printed == {"rows": [], "counts": counts(1, 0, filtered=1), "writes": [written(f"jdbc:{name}", 0)]}
+    assert (printed["rows"], printed["counts"]) == ([], counts(1, 0, filtered=1))
+    assert printed["writes"] == [written(f"jdbc:{name}", 0)]
 
 
 def test_a_sum_beyond_its_type_fails_loudly(servers, name):

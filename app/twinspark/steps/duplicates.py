@@ -18,6 +18,7 @@ from twinspark.steps.times import use_event_time
 from twinspark.steps.values import MONEY, convert
 
 _POSITION, _FIRST, _DIFFERS, _SEEN = "__position", "__first", "__differs", "__seen"
+_PLACE = ("__partition", "__offset", "__stamp")
 _OF_AN_ARCHIVE = {"_partition": "int", "_offset": "long", "_ts": "timestamp"}
 
 
@@ -93,16 +94,18 @@ def _drop_equal_copies(flow: Flow, key: list[str]) -> None:
 
     Offsets order the copies in a partition, and timestamps the partitions. A stream orders each micro-batch.
     """
-    partition, offset, stamp = _place(flow)
+    # As columns, both windows are seen to have one order, and share a sort.
+    placed = flow.frame.withColumns(dict(zip(_PLACE, _place(flow), strict=True)))
+    partition, offset, stamp = map(F.col, _PLACE)
     in_order = Window.partitionBy(*key).orderBy(partition, offset, VERSION)
     is_head = (F.row_number().over(in_order) == 1) | (F.lag(partition).over(in_order) != partition)
-    numbered = flow.frame.withColumns({_POSITION: F.row_number().over(in_order), _FIRST: is_head})
+    numbered = placed.withColumns({_POSITION: F.row_number().over(in_order), _FIRST: is_head})
     heads = F.when(F.col(_FIRST), F.struct(stamp.alias("stamp"), _POSITION, VERSION))
     all_copies = in_order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
     flow.frame = numbered.withColumn(_FIRST, F.min(heads).over(all_copies))
     flow.frame = flow.frame.withColumn(_DIFFERS, F.col(VERSION) != F.col(_FIRST)[VERSION])
     flow.keep_where(F.col(_DIFFERS) | (F.col(_POSITION) == F.col(_FIRST)[_POSITION]), "duplicates")
-    flow.frame = flow.frame.drop(_POSITION, _FIRST)
+    flow.frame = flow.frame.drop(_POSITION, _FIRST, *_PLACE)
 
 
 def _place(flow: Flow) -> list[Column]:
