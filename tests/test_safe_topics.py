@@ -84,7 +84,7 @@ def test_sql_reads_fractions_in_what_it_adds_up_or_ignores_and_keeps_ids_whole(n
         "sql", f"SELECT shop, year, sum(used) AS used, sum(late) AS late FROM ({inner}) GROUP BY ALL"
     )
 
-    assert printed == {"rows": [{"shop": 7, "year": 1970, "used": "-6.20", "late": "0.10"}]}
+    assert printed["rows"] == [{"shop": 7, "year": 1970, "used": "-6.20", "late": "0.10"}]
 
 
 def test_steps_read_fractions_in_what_they_add_up_or_ignore_and_keep_ids_whole(name, send):
@@ -176,7 +176,7 @@ def test_flattened_changes_are_recognised_also_by_a_servers_view(servers, spark,
     for topic in (Topic(name), Topic(name, latest=True)):
         assert read(topic).select("amount").collect() == [(120,)]
     reader = TopicTable(Topic(name), Settings(), []).reader
-    view = compile_plan(reader, reader.read_to_the_end(spark), is_strict=True).rows
+    view = compile_plan(reader, reader.read_to_the_end(spark, is_whole=True), is_strict=True).rows
     assert view.select("amount").collect() == [(120,)]
 
 
