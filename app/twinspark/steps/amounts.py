@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from twinspark.model.field_use import FieldUse, InfersTypes
 from twinspark.model.source import Reader, Transform
-from twinspark.steps.sql_text import parsed
+from twinspark.steps.sql_text import has_star, parsed
 from twinspark.steps.step import Step
 
 # A fraction in an operand of these is a fraction in the result. Other functions may insist on a whole number.
@@ -25,9 +25,8 @@ def prepare_amounts(reader: Reader, steps: Sequence[Transform]) -> None:
 
 
 def use_by_query(query: exp.Expr, text: str) -> FieldUse:
-    has_star = any(not isinstance(star.parent, exp.Count) for star in query.find_all(exp.Star))
     added_up, compared = (frozenset(_measured_in(query, measures, set())) for measures in (_TOTALS, _EXTREMES))
-    return FieldUse(added_up, compared, None if has_star else text.lower())
+    return FieldUse(added_up, compared, None if has_star(query) else text.lower())
 
 
 def _measured(steps: Sequence[Transform], measures: _Measures) -> frozenset[str]:

@@ -16,12 +16,16 @@ def parsed(expression: object) -> exp.Expr:
     return exp.Null()
 
 
+def has_star(query: exp.Expr) -> bool:
+    """That of count(*) stands for no column."""
+    return any(not isinstance(star.parent, exp.Count) for star in query.find_all(exp.Star))
+
+
 def names_its_columns(query: str) -> bool:
     """Whether it can use no column that it does not name."""
     tree = parsed(query)
-    has_star = any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
     is_natural = any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
-    return isinstance(tree, exp.Query) and not (has_star or is_natural)
+    return isinstance(tree, exp.Query) and not (has_star(tree) or is_natural)
 
 
 def summed_in(query: str) -> list[str]:

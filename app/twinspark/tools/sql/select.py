@@ -8,7 +8,6 @@ from typing import Any
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
 from twinspark.config.settings import Settings
@@ -17,9 +16,10 @@ from twinspark.errors import DataError, PipelineError, SchemaError
 from twinspark.model.counts import Counts
 from twinspark.model.field_use import InfersTypes
 from twinspark.model.source import ReadRequest
-from twinspark.model.tally import Readings, tally, unread_fields
+from twinspark.model.tally import unread_fields
 from twinspark.model.text import for_terminal, plural
 from twinspark.plan.compiler import compile_plan
+from twinspark.run.reject_policy import count_through
 from twinspark.spark.errors import summary
 from twinspark.spark.expressions import temporary_views
 from twinspark.spark.hidden_columns import UNREAD
@@ -41,19 +41,14 @@ class Scan:
 
     def account(self) -> tuple[Counts, Counters]:
         """The counts and their counters, from a read of their own: a query may read a record twice, or not at all."""
-        counters, readings = self._count()
-        return tally(counters.places, readings), counters
-
-    def _count(self) -> tuple[Counters, Readings]:
         plan = compile_plan(self.table.reader, self.records)
-        (counted := plan.frame.agg(F.count("*"))).collect()
-        return plan.counters, plan.counters.read_batch(counted)
+        return count_through(plan)[0], plan.counters
 
     def refuse_incomplete_copy(self) -> None:
         if not (self.reference.is_starred and UNREAD in self.records.columns):
             return
-        counters, readings = self._count()
-        count, names = unread_fields(counters.places, readings)
+        plan = compile_plan(self.table.reader, self.records)
+        count, names = unread_fields(plan.counters.places, count_through(plan)[1])
         if count:
             raise SchemaError(
                 f"{plural(count, 'record')} of {self.table.reader.label} had fields that its schema or sample lacks, "
