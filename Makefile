@@ -2,8 +2,8 @@ PYTHON ?= python3
 SEQUENCES ?= 200
 SPARKS ?= 3.5.10 4.0.5 4.1.4 4.2.1
 # The slow tests of these files are what CI runs after `make test`, in two halves at once.
-ABOUT_RUNS := tests/test_who_wins.py tests/test_sequences.py tests/test_safe_batches.py tests/test_safe_streams.py
-THE_REST := tests/test_crashes.py $(filter-out $(ABOUT_RUNS),$(wildcard tests/test_released*.py tests/test_safe_*.py))
+ABOUT_RUNS := tests/run/write/test_who_wins.py tests/run/batch/test_sequences.py tests/run/batch/test_safe_batches.py tests/run/stream/test_safe_streams.py
+THE_REST := tests/run/stream/test_crashes.py $(filter-out $(ABOUT_RUNS),$(wildcard tests/released/test_*.py tests/connectors/test_safe_*.py))
 BIN := .venv/bin
 JAR := app/twinspark/_built/twinspark.jar
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -30,12 +30,12 @@ test-slow: install servers
 	$(BIN)/pytest -m slow
 
 law-test: install servers
-	$(BIN)/pytest tests/test_law.py --sequences $(SEQUENCES)
+	$(BIN)/pytest tests/law/test_law.py --sequences $(SEQUENCES)
 
 test-matrix: install servers
 	$(BIN)/pytest -m matrix
 	scripts/test-matrix.sh "$(SPARKS)" -m matrix
-	$(BIN)/pytest tests/test_versions.py -k each_newer_spark
+	$(BIN)/pytest tests/spark/test_versions.py -k each_newer_spark
 
 test-deploy: install servers
 	@scripts/install-programs.sh
@@ -45,7 +45,7 @@ test-quick: install servers
 	$(BIN)/pytest -m "quick and not slow"
 
 crash-test: install servers
-	$(BIN)/pytest tests/test_crashes.py --kills 50 -o faulthandler_timeout=0
+	$(BIN)/pytest tests/run/stream/test_crashes.py --kills 50 -o faulthandler_timeout=0
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -13,7 +13,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from twinspark import Settings
-from twinspark.connectors import RANK, LiveReader, ReadRequest, StoredRow, Writer
+from twinspark.model.sink import RANK, StoredRow, Writer
+from twinspark.model.source import LiveReader, ReadRequest
 
 
 @dataclass(frozen=True)

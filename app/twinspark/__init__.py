@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from twinspark.cli.entry_point import main
     from twinspark.config.settings import Settings
     from twinspark.run.adhoc import aggregate, aggregation
-    from twinspark.run.audit import audit
-    from twinspark.run.batch import run_batch
-    from twinspark.run.health import status
+    from twinspark.run.batch.runner import run_batch
+    from twinspark.run.check.audit import audit
+    from twinspark.run.check.status import status
+    from twinspark.run.check.verify import verify
     from twinspark.run.result import Result
     from twinspark.run.standalone import read, try_steps, write
-    from twinspark.run.stream import Stream, run_stream
-    from twinspark.run.verify import verify
+    from twinspark.run.stream.runner import Stream, run_stream
     from twinspark.spark.session import get_spark
     from twinspark.tools.load import load_file
     from twinspark.tools.sql.query import query
@@ -33,20 +33,20 @@ if TYPE_CHECKING:
 _MODULES = {
     "Result": "run.result",
     "Settings": "config.settings",
-    "Stream": "run.stream",
+    "Stream": "run.stream.runner",
     "aggregate": "run.adhoc",
     "aggregation": "run.adhoc",
-    "audit": "run.audit",
+    "audit": "run.check.audit",
     "get_spark": "spark.session",
     "load_file": "tools.load",
     "main": "cli.entry_point",
     "query": "tools.sql.query",
     "read": "run.standalone",
-    "run_batch": "run.batch",
-    "run_stream": "run.stream",
-    "status": "run.health",
+    "run_batch": "run.batch.runner",
+    "run_stream": "run.stream.runner",
+    "status": "run.check.status",
     "try_steps": "run.standalone",
-    "verify": "run.verify",
+    "verify": "run.check.verify",
     "write": "run.standalone",
 }
 __all__ = [

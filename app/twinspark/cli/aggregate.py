@@ -73,7 +73,7 @@ def command(source: str, record: str | None, schema: str | None, output_format: 
     parsed = parse_source(source, record=record, schema=schema)
 
     from twinspark.run.adhoc import aggregation
-    from twinspark.run.batch import run_batch
+    from twinspark.run.batch.runner import run_batch
     from twinspark.tools.sql.warm import warm_session
 
     pipeline = aggregation(parsed, **given)

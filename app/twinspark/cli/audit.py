@@ -24,7 +24,7 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
       twinspark audit jobs/payments.py
     """
     from twinspark.cli.jobs import load_job
-    from twinspark.run.audit import COLUMNS, audit
+    from twinspark.run.check.audit import COLUMNS, audit
     from twinspark.run.result import SHOWN_ROWS
 
     pipeline = load_job(job, run_options["settings"])

@@ -29,7 +29,7 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
       twinspark batch daily.py --since 2026-03-01 --until 2026-03-02
     """
     from twinspark.cli.jobs import load_job
-    from twinspark.run.batch import run_batch
+    from twinspark.run.batch.runner import run_batch
     from twinspark.run.result import SHOWN_ROWS
 
     result = outcome_of(lambda: run_batch(load_job(job, run_options["settings"]), **run_options))

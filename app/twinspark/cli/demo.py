@@ -40,7 +40,7 @@ def command(output_format: str) -> None:
     from twinspark.config.connections import KafkaConnection
     from twinspark.config.settings import Settings
     from twinspark.connectors.kafka.client import Kafka
-    from twinspark.run.batch import run_batch
+    from twinspark.run.batch.runner import run_batch
     from twinspark.spark.jars import connectors
     from twinspark.spark.java import find_java
     from twinspark.tools import samples, stack

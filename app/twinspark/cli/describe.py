@@ -8,7 +8,7 @@ from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
 from twinspark.connectors.targets import open_browser
-from twinspark.model.text import as_text
+from twinspark.display.text import as_text
 
 if TYPE_CHECKING:
     from twinspark.config.settings import Settings

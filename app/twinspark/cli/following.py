@@ -15,7 +15,7 @@ from twinspark.errors import IncompleteError
 
 if TYPE_CHECKING:
     from twinspark.model.pipeline import Pipeline
-    from twinspark.run.progress import Progress
+    from twinspark.run.stream.progress import Progress
 
 _REFRESH_SECONDS = 1
 _HEARTBEAT_SECONDS = 10

@@ -10,7 +10,7 @@ from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
 from twinspark.config.masking import mask
-from twinspark.model.text import plural
+from twinspark.display.text import plural
 
 if TYPE_CHECKING:
     from twinspark.config.settings import Settings

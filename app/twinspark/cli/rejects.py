@@ -12,9 +12,9 @@ from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
 from twinspark.connectors.kafka.topic import Topic
+from twinspark.display.text import for_terminal
 from twinspark.errors import UsageError, did_you_mean
 from twinspark.model.counts import Reject
-from twinspark.model.text import for_terminal
 
 if TYPE_CHECKING:
     from twinspark.config.settings import Settings

@@ -20,8 +20,8 @@ import click
 from twinspark.backports import UTC
 from twinspark.config.masking import mask
 from twinspark.config.notices import Notice, collecting_warnings
+from twinspark.display.text import for_terminal
 from twinspark.errors import IncompleteError, TwinsparkError, UsageError
-from twinspark.model.text import for_terminal
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 10  # in a file. A terminal has one line, which is written over
 _PREFIXES = {"warning": "Warning: ", "error": "Error: "}

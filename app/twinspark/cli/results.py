@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
+from twinspark.display.text import as_text, for_terminal
 from twinspark.errors import IncompleteError
-from twinspark.model.text import as_text, for_terminal
 
 if TYPE_CHECKING:
     from twinspark.model.counts import Counts

@@ -13,11 +13,11 @@ from twinspark.backports import UTC
 from twinspark.cli import options
 from twinspark.cli.reporting import say
 from twinspark.cli.tables import print_rows
-from twinspark.model.text import duration_text, plain, plural
+from twinspark.display.text import duration_text, plain, plural
 
 if TYPE_CHECKING:
     from twinspark.config.settings import Settings
-    from twinspark.run.health import Status
+    from twinspark.run.check.status import Status
 
 
 @click.command("status")
@@ -35,7 +35,7 @@ def command(job: str, max_lag: str, output_format: str, settings: "Settings") ->
       twinspark status jobs/payments.py
     """
     from twinspark.cli.jobs import load_job
-    from twinspark.run.health import status
+    from twinspark.run.check.status import status
 
     found = status(load_job(job, settings), settings=settings, max_lag=max_lag)
     if output_format == "json":

@@ -11,7 +11,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from twinspark.cli.reporting import clear_progress, stderr
-from twinspark.model.text import as_text, for_spreadsheet, for_terminal, plain
+from twinspark.display.text import as_text, for_spreadsheet, for_terminal, plain
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], output_format: str, **extra: Any) -> None:

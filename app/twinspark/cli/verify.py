@@ -26,7 +26,7 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
       twinspark verify jobs/payments.py
     """
     from twinspark.cli.jobs import load_job
-    from twinspark.run.verify import verify
+    from twinspark.run.check.verify import verify
 
     outcome = verify(load_job(job, run_options["settings"]), **run_options)
     if output_format != "table" or not outcome.agrees:

@@ -9,10 +9,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from twinspark.connectors.fitting import FittingWriter
+from twinspark.display.text import as_text
 from twinspark.errors import SchemaError
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import RANK, StoredRow
-from twinspark.model.text import as_text
 from twinspark.spark.expressions import columns, frame_of_json, nullable, to_json
 from twinspark.spark.rows import iterate
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from twinspark.model.html import table_html
+from twinspark.display.html import table_html
 
 _DROPPED = ("filtered", "duplicates", "late", "tombstones", "rejected")
 _SHOWN_BYTES = 120

@@ -12,7 +12,7 @@ from twinspark.model.arguments import refuse_unused_arguments
 from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
-from twinspark.model.health import Backlog
+from twinspark.model.status import Backlog
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from twinspark.display.text import plural
 from twinspark.errors import DataError
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.effect import Effect
 from twinspark.model.reject_limit import Amounts
-from twinspark.model.text import plural
 
 Readings = Mapping[str, Mapping[str, Any]]  # by counter, then by measure
 

@@ -7,9 +7,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from twinspark.display.text import as_text, plural
 from twinspark.model.rank import is_from_batch, why_not_applied
 from twinspark.model.sink import Output, StoredRow
-from twinspark.model.text import as_text, plural
 
 KEYS_KEPT = 5
 _KEY_CHARACTERS = 200

@@ -6,17 +6,17 @@ from datetime import datetime
 from typing import Any
 
 from twinspark import steps
+from twinspark.compile.step import Expression
 from twinspark.connectors.targets import parse_sink, parse_source
 from twinspark.errors import UsageError
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import Sink
 from twinspark.model.source import LiveSource, Source
 from twinspark.model.units import Names, as_list, check_time_zone, parse_window
-from twinspark.run.batch import run_batch
-from twinspark.run.fingerprint import fingerprint
+from twinspark.run.batch.runner import run_batch
 from twinspark.run.result import Result
+from twinspark.run.state.fingerprint import fingerprint
 from twinspark.steps.aggregation import Percentiles
-from twinspark.steps.step import Expression
 
 
 def aggregation(

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from twinspark.compile.compiler import PLACE, Compiled
 from twinspark.config.notices import warn, warn_once
+from twinspark.display.text import for_terminal, plural
 from twinspark.errors import PartialDataError, PipelineError, SchemaError
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import Coverage, Offsets
@@ -10,11 +12,9 @@ from twinspark.model.pipeline import Pipeline, has_same_records, is_change_log, 
 from twinspark.model.sink import Writer
 from twinspark.model.source import Reader
 from twinspark.model.tally import Readings, refuse_surprises, tally, unread_fields
-from twinspark.model.text import for_terminal, plural
-from twinspark.plan.compiler import PLACE, Plan
 
 
-def check_beginning(plan: Plan, reader: Reader, missing: Offsets, may_write_partial: bool) -> None:
+def check_beginning(plan: Compiled, reader: Reader, missing: Offsets, may_write_partial: bool) -> None:
     # A change may be to a row of any age, so no window of a change log is known to be whole without the beginning.
     has_changes, grain = is_change_log(reader.source), plan.grain
     needs_everything = grain.kind == "totals" or (has_changes and grain.is_aggregate)
@@ -40,7 +40,7 @@ def report_missing_beginning(reader: Reader, missing: Offsets, is_refused: bool)
     warn("partial-source", message)
 
 
-def refuse_split_total(pipeline: Pipeline, plan: Plan) -> None:
+def refuse_split_total(pipeline: Pipeline, plan: Compiled) -> None:
     history, live = pipeline.history, pipeline.live
     if plan.grain.kind != "totals" or history is None or live is None or has_same_records(history, live):
         return
@@ -70,7 +70,7 @@ def has_holes(reader: Reader, coverage: Coverage, counts: Counts) -> bool:
 
 
 def check_compaction(
-    reader: Reader, coverage: Coverage, counts: Counts, plan: Plan, writers: Sequence[Writer], allow_partial: bool
+    reader: Reader, coverage: Coverage, counts: Counts, plan: Compiled, writers: Sequence[Writer], allow_partial: bool
 ) -> bool:
     """Whether the rows that are there may have counted records which compaction has removed since."""
     used = [writer.name for writer in writers if not writer.is_new]
@@ -84,7 +84,7 @@ def check_compaction(
     return is_compacted
 
 
-def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
+def check_stream_keys(plan: Compiled, writers: Sequence[Writer]) -> None:
     """Each micro-batch is checked by itself, so the key must also tell rows of different micro-batches apart."""
     grain = plan.grain
     for writer in writers:
@@ -108,7 +108,7 @@ def check_stream_keys(plan: Plan, writers: Sequence[Writer]) -> None:
             )
 
 
-def judge_readings(reader: Reader, plan: Plan, readings: Readings, writers: Sequence[Writer]) -> Counts:
+def judge_readings(reader: Reader, plan: Compiled, readings: Readings, writers: Sequence[Writer]) -> Counts:
     """What became of the records. Raises if the rows are not what the user takes them for."""
     places = plan.counters.places
     refuse_surprises(places, readings)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from pyspark.sql import DataFrame
 
 from twinspark.config.notices import Notice
+from twinspark.display.html import table_html
 from twinspark.errors import IncompleteError
 from twinspark.model.counts import Counts, Reject
-from twinspark.model.html import table_html
 from twinspark.model.writes import WriteReport
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.rows import collect, iterate

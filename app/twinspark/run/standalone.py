@@ -7,6 +7,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
+from twinspark.compile.compiler import compile_steps, prepare_keys
+from twinspark.compile.flow import Constraints
+from twinspark.compile.snapshots import Snapshots
 from twinspark.config.notices import collecting_warnings
 from twinspark.config.settings import Settings
 from twinspark.connectors.targets import parse_sink, parse_source
@@ -17,17 +20,14 @@ from twinspark.model.rank import batch_rank
 from twinspark.model.sink import RANK, Output, Sink
 from twinspark.model.source import LiveSource, Reader, ReadRequest, Source, Transform
 from twinspark.model.standing import Standing
-from twinspark.plan.compiler import compile_plan, prepare_keys
-from twinspark.run.read_back import problems_in
 from twinspark.run.refusals import judge_readings
-from twinspark.run.reject_policy import first_rejects
 from twinspark.run.result import Result
-from twinspark.run.sinks import Sinks
+from twinspark.run.write.read_back import problems_in
+from twinspark.run.write.rejects import first_rejects
+from twinspark.run.write.sinks import Sinks
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.rows import collect
 from twinspark.spark.session import check_session, get_spark
-from twinspark.steps.flow import Constraints
-from twinspark.steps.snapshots import Snapshots
 
 
 def read(
@@ -45,7 +45,7 @@ def read(
     spark = check_session(spark) if spark else get_spark(settings)
     with translated_errors():
         records = live.read_stream(spark, ReadRequest()) if live else reader.read(spark, ReadRequest())
-        return compile_plan(reader, records, (), Constraints(snapshots=Snapshots(settings)), is_strict=True).rows
+        return compile_steps(reader, records, (), Constraints(snapshots=Snapshots(settings)), is_strict=True).rows
 
 
 def write(
@@ -109,7 +109,7 @@ def try_steps(steps: Sequence[Transform], frame: DataFrame) -> Result:
     check_session(frame.sparkSession)
     with translated_errors():
         reader = _GivenFrame(frame)
-        plan = compile_plan(reader, frame, steps, Constraints(snapshots=Snapshots()))
+        plan = compile_steps(reader, frame, steps, Constraints(snapshots=Snapshots()))
         rows = collect(result := plan.rows)
         counts = judge_readings(reader, plan, plan.counters.read_batch(result), ())
         rejects = first_rejects(plan.counters.rejects, reader.label) if counts.rejected else []

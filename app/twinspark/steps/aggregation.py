@@ -1,43 +1,29 @@
 """Totals, all-time or in windows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, NumericType, StringType
 
+from twinspark.compile import sketches
+from twinspark.compile.flow import Flow
+from twinspark.compile.measures import Measure, find_measures
+from twinspark.compile.partials import Partials, finished, merged, parts_of, united, wider
+from twinspark.compile.sink_checks import check_grouping_keys
+from twinspark.compile.step import step
+from twinspark.compile.values import MONEY, convert
+from twinspark.compile.windows import add_windows
 from twinspark.errors import DataError, UsageError
 from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import column, columns, failure, record_count, text_of
 from twinspark.spark.hidden_columns import WEIGHT, WINDOW
-from twinspark.steps import sketches
-from twinspark.steps.fields import Field
-from twinspark.steps.flow import Flow
-from twinspark.steps.partials import Partials, finished, merged, parts_of, united, wider
-from twinspark.steps.sink_checks import check_grouping_keys
-from twinspark.steps.step import step
-from twinspark.steps.values import MONEY, convert
-from twinspark.steps.windows import add_windows
 
 _FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
 _A_NUMBER = r"^\s*[-+]?(0|[1-9]\d*)(\.\d+)?\s*$"
 Percentiles = Mapping[str, float | Sequence[float]]
-
-
-@dataclass(frozen=True)
-class Measure:
-    function: str
-    field: Field | None  # None for the count of rows
-    name: str
-    rank: float = 0  # of a percentile
-
-    @property
-    def is_sketched(self) -> bool:
-        return self.function in sketches.FUNCTIONS
 
 
 @step
@@ -177,28 +163,6 @@ def _in_parts(
         return finished(each.function, each.name, types[each.name], totals)
 
     return totals.select(*columns(keys), *(result(each).alias(each.name) for each in values))
-
-
-def find_measures(flow: Flow, arguments: Mapping[str, Any]) -> list[Measure]:
-    def measure(function: str, given: str, prefix: str, rank: float = 0) -> Measure:
-        is_renamed = ":" in given and given not in flow.columns
-        source, _, name = given.rpartition(":") if is_renamed else (given, "", "")
-        field = flow.field(source)
-        return Measure(function, field, name or f"{prefix}_{field.name}", rank)
-
-    measures = [measure(how, given, how) for how in _FUNCTIONS for given in as_list(arguments.get(how, ()))]
-    if count := arguments.get("count"):
-        measures.append(Measure("count", None, count if isinstance(count, str) else "count"))
-    how = "count_distinct"
-    measures += [measure(how, given, how) for given in as_list(arguments.get(how, ()))]
-    if not isinstance(percentiles := arguments.get("percentile") or {}, Mapping):
-        raise UsageError('percentile= gives each column its share, as in percentile={"amount": 0.95}.')
-    for given, ranks in percentiles.items():
-        for rank in ranks if isinstance(ranks, list | tuple) else [ranks]:
-            measures.append(measure("percentile", given, sketches.percentile_prefix(rank), float(rank)))
-    if not measures:
-        raise UsageError("there is nothing to compute. Ask for a sum, avg, min, max, count or percentile.")
-    return measures
 
 
 def _value(flow: Flow, measure: Measure, is_added_up: bool) -> Column | None:

@@ -8,9 +8,9 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
+from twinspark.compile.flow import Flow
+from twinspark.compile.step import Expression, step, traced
 from twinspark.spark.expressions import text_of
-from twinspark.steps.flow import Flow
-from twinspark.steps.step import Expression, step, traced
 
 
 @step

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
+from twinspark.compile.flow import Flow
+from twinspark.compile.step import Expression, step, traced
+from twinspark.compile.user_code import apply_function
 from twinspark.spark.expressions import column, columns
 from twinspark.spark.hidden_columns import hidden
-from twinspark.steps.flow import Flow
-from twinspark.steps.step import Expression, step, traced
-from twinspark.steps.user_code import apply_function
 
 
 @step

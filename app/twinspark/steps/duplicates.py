@@ -4,18 +4,18 @@ from pyspark.sql import Column, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, NumericType
 
+from twinspark.compile.event_time import use_event_time
+from twinspark.compile.flow import Flow
+from twinspark.compile.mentions import amounts_to_come, columns_in_use
+from twinspark.compile.partials import united
+from twinspark.compile.step import step
+from twinspark.compile.values import MONEY, convert
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import FOREVER
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import is_nested, text_of, to_json
 from twinspark.spark.hidden_columns import ORIGIN, TIME, VERSION
 from twinspark.spark.versions.functions import try_cast
-from twinspark.steps.flow import Flow
-from twinspark.steps.mentions import amounts_to_come, columns_in_use
-from twinspark.steps.partials import united
-from twinspark.steps.step import step
-from twinspark.steps.times import use_event_time
-from twinspark.steps.values import MONEY, convert
 
 _POSITION, _FIRST, _DIFFERS, _SEEN = "__position", "__first", "__differs", "__seen"
 _PLACE = ("__partition", "__offset", "__stamp")

@@ -6,18 +6,18 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DecimalType, DoubleType, FloatType, NumericType
 
+from twinspark.compile.fields import Field
+from twinspark.compile.flow import Flow
+from twinspark.compile.sink_checks import check_all_columns
+from twinspark.compile.step import step
+from twinspark.compile.values import Sentinel, convert, is_sentinel
+from twinspark.compile.windows import add_windows, window_of
 from twinspark.errors import DataError
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import column, columns, failure, text_of, to_json
 from twinspark.spark.hidden_columns import AMOUNTS, GROUP, ORIGIN, RECORD_ID, WINDOW
 from twinspark.spark.versions.functions import try_cast
-from twinspark.steps.fields import Field
-from twinspark.steps.flow import Flow
-from twinspark.steps.sink_checks import check_all_columns
-from twinspark.steps.step import step
-from twinspark.steps.values import Sentinel, convert, is_sentinel
-from twinspark.steps.windows import add_windows, window_of
 
 MAX_ROWS_IN_WINDOW = 250_000
 _MEAN_SCALE = 10

@@ -9,20 +9,20 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from twinspark.compile.event_time import as_timestamp
+from twinspark.compile.fields import Field
+from twinspark.compile.flow import Flow
+from twinspark.compile.lookup_source import FROM, Wanted, key_name, take_snapshot, value_name
+from twinspark.compile.partials import wider
+from twinspark.compile.snapshots import Snapshot, Snapshots
+from twinspark.compile.step import step
+from twinspark.compile.values import MONEY, convert
 from twinspark.errors import DataError, SchemaError
 from twinspark.model.coverage import FOREVER
 from twinspark.model.source import Source
 from twinspark.model.units import Names, as_list, check_time_zone, parse_duration
 from twinspark.spark.expressions import failure, text_of
 from twinspark.spark.hidden_columns import DROPPED_BY
-from twinspark.steps.fields import Field
-from twinspark.steps.flow import Flow
-from twinspark.steps.lookup_source import FROM, Wanted, key_name, take_snapshot, value_name
-from twinspark.steps.partials import wider
-from twinspark.steps.snapshots import Snapshot, Snapshots
-from twinspark.steps.step import step
-from twinspark.steps.times import as_timestamp
-from twinspark.steps.values import MONEY, convert
 
 _UNTIL, _SLICE, _HAS_RIVAL = "__until", "__slice", "__has_rival"
 _BROADCAST_BYTES = 64 * 1024 * 1024

@@ -1,20 +1,17 @@
 """Steps that change each value of a column."""
 
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 
 from pyspark.sql import Column
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, DecimalType, FloatType, IntegralType, NumericType, StringType
+from pyspark.sql.types import DecimalType, IntegralType, NumericType, StringType
 
+from twinspark.compile.flow import Flow
+from twinspark.compile.step import step
+from twinspark.compile.values import MONEY, Sentinel, convert, is_sentinel
 from twinspark.spark.expressions import text_of
 from twinspark.spark.versions.functions import try_cast
-from twinspark.steps.fields import Field
-from twinspark.steps.flow import Flow
-from twinspark.steps.step import step
 
-MONEY = DecimalType(38, 18)
-Sentinel = str | int | float | Decimal
 # Spark's own trim removes only the plain space.
 _WHITE_SPACE = " \t\r\n\u00a0"
 
@@ -66,20 +63,6 @@ def cast(flow: Flow, types: Mapping[str, str], *, rounding: bool = False) -> Non
                 unfit = field.value.isNotNull() & converted.isNull()
         flow.reject_where(F.when(unfit, text_of(f'{name} is "', field.value, f'", which is not a {type_name}')))
         flow.replace(field, converted)
-
-
-def convert(field: Field, target: DataType) -> Column:
-    """The value as `target`, or null."""
-    # As a double, the float 0.1 is 0.10000000149.
-    is_float = isinstance(field.type, FloatType) and not isinstance(target, IntegralType)
-    return try_cast(field.value.cast("string") if is_float else field.value, target)
-
-
-def is_sentinel(field: Field, sentinel: Sentinel) -> Column:
-    """Never null. A number matches however it is spelled: -200 matches "-200.0"."""
-    if isinstance(sentinel, str):
-        return field.value.cast("string").eqNullSafe(sentinel)
-    return convert(field, MONEY).eqNullSafe(F.lit(str(sentinel)).cast(MONEY))
 
 
 def _change_text(flow: Flow, names: tuple[str, ...], change: Callable[[Column], Column]) -> None:

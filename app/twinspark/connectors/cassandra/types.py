@@ -12,7 +12,7 @@ from cassandra.util import Date
 from pyspark.sql import types as T
 
 from twinspark.backports import UTC
-from twinspark.model.text import as_text
+from twinspark.display.text import as_text
 
 SPARK_TYPES: dict[str, T.DataType] = {
     "boolean": T.BooleanType(),

@@ -16,13 +16,13 @@ from twinspark.connectors.files.folder import OWN_FOLDER, Folder, Listing
 from twinspark.connectors.files.layout import Layout, never_cached
 from twinspark.connectors.files.parquet import load_parquet
 from twinspark.connectors.files.partitions import ANY_ZONE, NULL_PARTITION
+from twinspark.display.text import plural
 from twinspark.errors import DataError, NotFoundError, SchemaError
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import micros
 from twinspark.model.field_use import FieldUse
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.source import Reader, ReadRequest, TimesWanted
-from twinspark.model.text import plural
 from twinspark.spark.expressions import column
 from twinspark.spark.hidden_columns import PERIOD
 from twinspark.spark.versions.functions import parse_type

@@ -28,14 +28,14 @@ from twinspark.connectors.kafka.formats.detection import Inspector
 from twinspark.connectors.kafka.formats.plain_types import TEXT_OR_HEX, as_plain_type
 from twinspark.connectors.kafka.formats.read_schema import UNDECODED, ReadSchema
 from twinspark.connectors.kafka.topic import Topic
+from twinspark.display.text import plural
 from twinspark.errors import DataError, SetupError, UsageError
 from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
 from twinspark.model.field_use import FieldUse
-from twinspark.model.health import Backlog
 from twinspark.model.source import LiveReader, Presum, ReadRequest
-from twinspark.model.text import plural
+from twinspark.model.status import Backlog
 from twinspark.model.units import parse_moment
 from twinspark.spark.causes import causes_of
 from twinspark.spark.hidden_columns import KEY, ORIGIN

@@ -23,11 +23,11 @@ from twinspark.connectors.kafka.formats.read_schema import fields_of
 from twinspark.connectors.kafka.registry import RegisteredSchema, Registry, avro_name, unknown_subject
 from twinspark.connectors.kafka.served import PIPELINE_HEADER, RANK_HEADER, header, rank_of, winners
 from twinspark.connectors.kafka.topic import Topic
+from twinspark.display.text import as_text
 from twinspark.errors import DataError, SchemaError
 from twinspark.model.rank import lowest_rank
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.model.standing import Standing
-from twinspark.model.text import as_text
 from twinspark.spark.conf import temporarily
 from twinspark.spark.expressions import column, failure, is_nested, text_of, to_json
 from twinspark.spark.keys import with_placeholders

@@ -15,8 +15,8 @@ from twinspark.config.settings import Settings
 from twinspark.connectors.files.folder import OWN_FOLDER, Folder
 from twinspark.errors import CheckpointError
 from twinspark.model.pipeline import Pipeline
-from twinspark.run.checkpoint import Checkpoint
-from twinspark.run.stream import Stream
+from twinspark.run.stream.checkpoint import Checkpoint
+from twinspark.run.stream.runner import Stream
 from twinspark.spark.session import get_spark
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from twinspark.display.text import plural
 from twinspark.errors import DataError
-from twinspark.model.text import plural
 from twinspark.tools.load.csv_layout import csv_reader, find_layout
 from twinspark.tools.load.reading import (
     BATCH_BYTES,

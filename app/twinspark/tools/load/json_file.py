@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+from twinspark.display.text import plain
 from twinspark.errors import DataError
 from twinspark.model.column_names import snake_case
-from twinspark.model.text import plain
 from twinspark.tools.load.numbers import JsonNumber
 from twinspark.tools.load.reading import BATCH_BYTES, BATCH_ROWS, Batch, ReadOptions, TextFile
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from twinspark.model.text import as_text
+from twinspark.display.text import as_text
 from twinspark.tools.load.json_file import json_text
 from twinspark.tools.load.moments import in_utc, read_clock, read_moment
 from twinspark.tools.load.numbers import is_code, read_number

@@ -13,9 +13,9 @@ from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.registry import Registry, avro_name, unknown_subject
 from twinspark.connectors.kafka.topic import Topic
+from twinspark.display.text import as_text
 from twinspark.errors import DataError, NotFoundError, SchemaError, UsageError, did_you_mean
 from twinspark.model.column_names import match_names
-from twinspark.model.text import as_text
 from twinspark.tools.load.columns import Column, bind
 from twinspark.tools.load.converters import default_of, untagged
 from twinspark.tools.load.plain_avro import concatenate, encode_plain

@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from twinspark.config.notices import warn
+from twinspark.display.text import plural
 from twinspark.errors import DataError
-from twinspark.model.text import plural
 from twinspark.tools.load.moments import MOMENT
 from twinspark.tools.load.numbers import places, scan_number
 from twinspark.tools.load.profile import Profile

@@ -8,8 +8,8 @@ from pyspark.sql.types import NullType, StringType
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.connectors.kafka.writer import MESSAGE_KEY
+from twinspark.display.text import plural
 from twinspark.errors import NotFoundError, SchemaError, UsageError, did_you_mean
-from twinspark.model.text import plural
 from twinspark.spark.expressions import column
 from twinspark.tools.sql.statement import Insert
 from twinspark.tools.sql.tables import TopicTable

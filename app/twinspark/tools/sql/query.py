@@ -12,18 +12,18 @@ from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.connectors.targets import parse_sink
+from twinspark.display.text import plural
 from twinspark.errors import BadRecordError, IncompleteError, UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.effect import Operator
 from twinspark.model.pipeline import Rejects, is_change_log
 from twinspark.model.reject_limit import RejectLimit
 from twinspark.model.sink import Sink
-from twinspark.model.text import plural
 from twinspark.run.adhoc import name_after
 from twinspark.run.refusals import report_missing_beginning
-from twinspark.run.reject_policy import keep_rejects, refuse_too_many_rejects, reject_limit
 from twinspark.run.result import Result
 from twinspark.run.standalone import write
+from twinspark.run.write.rejects import keep_rejects, refuse_too_many_rejects, reject_limit
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.progress import working_on
 from twinspark.spark.rows import ROWS_FETCHED_AT_ONCE, collect

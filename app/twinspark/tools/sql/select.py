@@ -10,21 +10,21 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from twinspark.backports import UTC
+from twinspark.compile.compiler import compile_steps
+from twinspark.compile.counters import Counters
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.changes import rejecting_tombstones
+from twinspark.display.text import for_terminal, plural
 from twinspark.errors import DataError, PipelineError, SchemaError
 from twinspark.model.counts import Counts
 from twinspark.model.field_use import InfersTypes
 from twinspark.model.source import ReadRequest
 from twinspark.model.tally import unread_fields
-from twinspark.model.text import for_terminal, plural
-from twinspark.plan.compiler import compile_plan
-from twinspark.run.reject_policy import count_through
+from twinspark.run.write.rejects import count_through
 from twinspark.spark.errors import summary
 from twinspark.spark.expressions import temporary_views
 from twinspark.spark.hidden_columns import UNREAD
 from twinspark.spark.tracing import as_input, thread_through, trace
-from twinspark.steps.counters import Counters
 from twinspark.tools.sql.fetch_ranges import chosen_type, narrow_offsets, time_range
 from twinspark.tools.sql.statement import METADATA, Query, Reference
 from twinspark.tools.sql.tables import PlainTable, TopicTable, open_table
@@ -41,13 +41,13 @@ class Scan:
 
     def account(self) -> tuple[Counts, Counters]:
         """The counts and their counters, from a read of their own: a query may read a record twice, or not at all."""
-        plan = compile_plan(self.table.reader, self.records)
+        plan = compile_steps(self.table.reader, self.records)
         return count_through(plan)[0], plan.counters
 
     def refuse_incomplete_copy(self) -> None:
         if not (self.reference.is_starred and UNREAD in self.records.columns):
             return
-        plan = compile_plan(self.table.reader, self.records)
+        plan = compile_steps(self.table.reader, self.records)
         count, names = unread_fields(plan.counters.places, count_through(plan)[1])
         if count:
             raise SchemaError(
@@ -104,7 +104,7 @@ class Selection:
             self._scan(spark, *pair) for pair in zip(self.query.references, self._tables, strict=True)
         ]
         plans = [
-            compile_plan(
+            compile_steps(
                 scan.table.reader,
                 scan.stopping_at_tombstones() if stops_at_tombstones else scan.records,
                 is_strict=not skip_undecodable,

@@ -10,10 +10,10 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 from sqlglot.tokenizer_core import TokenType
 
+from twinspark.compile.amounts import use_by_query
 from twinspark.errors import UsageError, did_you_mean
 from twinspark.model.field_use import FieldUse
 from twinspark.spark.expressions import quoted
-from twinspark.steps.amounts import use_by_query
 
 _FIRST_WORDS = ("SELECT", "WITH", "INSERT", "SHOW", "DESCRIBE")
 METADATA = ("_key", "_partition", "_offset", "_ts", "_meta", "_ktype", "_vtype")

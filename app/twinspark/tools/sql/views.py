@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType
 
+from twinspark.compile.compiler import compile_steps
 from twinspark.config.connections import RegistryConnection
 from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
@@ -20,7 +21,6 @@ from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.registry import Registry
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.errors import NotFoundError, PartialDataError, ServerError, TwinsparkError
-from twinspark.plan.compiler import compile_plan
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.expressions import failure, nullable, quoted
 from twinspark.tools.sql.statement import METADATA
@@ -85,7 +85,7 @@ class Views:
                 records = table.reader.read_to_the_end(self._spark, is_whole=not self._allow_partial)
                 if table.reader.takes_records_for_events:
                     records = rejecting_tombstones(records, _TOMBSTONE)
-                view = table.select(compile_plan(table.reader, records, is_strict=True).frame)
+                view = table.select(compile_steps(table.reader, records, is_strict=True).frame)
                 view = view.drop(*table.reader.encrypted_fields())  # equal values would look different
                 if table.reader.truncated and not self._allow_partial:
                     view = self._refusing(topic, view)

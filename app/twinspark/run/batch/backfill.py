@@ -1,0 +1,90 @@
+"""A batch over a range of event time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from twinspark.compile.compiler import Compiled
+from twinspark.compile.fields import find_field
+from twinspark.compile.step import Step
+from twinspark.config.notices import warn
+from twinspark.errors import UsageError
+from twinspark.model.coverage import FOREVER, micros, moment_of
+from twinspark.model.source import Transform
+from twinspark.model.units import parse_moment
+from twinspark.spark.hidden_columns import WINDOW
+
+
+@dataclass(frozen=True)
+class TimeRange:
+    start: int  # in microseconds
+    end: int
+
+    @classmethod
+    def parse(
+        cls, since: datetime | str | None, until: datetime | str | None, steps: Sequence[Transform]
+    ) -> "TimeRange | None":
+        """A time with no offset is in the zone of the steps' windows, so that a date names one day of them."""
+        windowed = [step.arguments for step in steps if isinstance(step, Step) and "time" in step.arguments]
+        zone = next((given["zone"] for given in reversed(windowed) if given.get("zone")), "UTC")
+        start = micros(parse_moment(since, zone)) if since else -FOREVER
+        end = micros(parse_moment(until, zone)) if until else FOREVER
+        if start >= end:
+            raise UsageError(f"since ({since}) is not before until ({until}).")
+        return cls(start, end) if since or until else None
+
+    def overlaps(self, window: Column) -> Column:
+        return (F.unix_micros(window["end"]) > self.start) & (F.unix_micros(window["start"]) < self.end)
+
+    def __str__(self) -> str:
+        start, end = (
+            moment_of(time).isoformat() if abs(time) < FOREVER else "any time" for time in (self.start, self.end)
+        )
+        return f"from {start} until {end}"
+
+
+def widened(only: TimeRange, plan: Compiled) -> TimeRange:
+    """To whole windows."""
+    if plan.grain.kind == "totals":
+        raise UsageError(
+            "an all-time total has no range to recompute.\n"
+            "Run the batch without --since and --until. It takes in every correction to history."
+        )
+    if plan.window_of is None:
+        return only
+    ends = {"start": only.start, "end": only.end - 1}
+    bounds = (
+        F.unix_micros(plan.window_of(F.timestamp_micros(F.lit(time)))[which])
+        if abs(time) < FOREVER - 1
+        else F.lit(getattr(only, which))
+        for which, time in ends.items()
+    )
+    whole = TimeRange(*plan.frame.sparkSession.range(1).select(*bounds).collect()[0])
+    if whole != only:
+        warn("range-widened", f"the range cuts a window in two, so it is widened to run {whole}.")
+    return whole
+
+
+def time_column(plan: Compiled, given: str | None) -> str | None:
+    """The result's column that says which time a row is of."""
+    name = plan.grain.window_start if plan.grain.is_aggregate else given or plan.event_time
+    known = {column.lower(): column for column in plan.columns}
+    if given and plan.grain.is_aggregate and given.lower() != (plan.event_time or "").lower():
+        raise UsageError("an aggregate goes by the time of its windows, so it takes no --time.")
+    if given and not plan.grain.is_aggregate:
+        find_field(plan.frame.schema, given, "the result")
+    return known.get((name or "").lower())
+
+
+def rows_in(only: TimeRange, plan: Compiled, frame: DataFrame, time: str | None) -> DataFrame:
+    """`frame` has the plan's columns, and WINDOW if it has windows."""
+    if plan.grain.is_aggregate:
+        return frame.where(only.overlaps(F.col(WINDOW)))
+    if time is None:
+        raise UsageError(
+            "--since and --until go by event time, and the result has no column of it.\nName one with --time."
+        )
+    return frame.where(F.unix_micros(frame[time].cast("timestamp")).between(only.start, only.end - 1))

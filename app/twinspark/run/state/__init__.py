@@ -1,0 +1,1 @@
+"""What runs leave for each other, and the migration of its older formats."""

@@ -1,0 +1,1 @@
+"""A stream: its query, its checkpoint, and what keeps them in step with the world."""

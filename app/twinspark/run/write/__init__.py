@@ -1,0 +1,1 @@
+"""Writes rows and rejects, reads them back, and removes the stale ones."""
