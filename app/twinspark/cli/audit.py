@@ -13,6 +13,9 @@ from twinspark.cli.tables import print_rows
 
 @click.command("audit")
 @options.job_file
+@click.option("--since", metavar="TIME", help="Judge only the windows or rows from this event time on (ISO 8601).")
+@click.option("--until", metavar="TIME", help="Up to, and not including, this event time.")
+@click.option("--time", metavar="COL", help="The column of event time, where no step names one.")
 @options.allow_partial
 @options.output_format
 @options.engine
@@ -33,10 +36,10 @@ def command(job: str, output_format: str, **run_options: Any) -> None:
     if output_format != "table" or shown:
         fields = "agrees", "compared", "unjudged", "history_lacks", "counted_from_topic"
         summary = {name: getattr(outcome, name) for name in fields}
-        summary |= {"differences": len(outcome.differences), "counts": outcome.counts.as_dict()}
+        summary |= {"differences": outcome.difference_counts.total(), "counts": outcome.counts.as_dict()}
         print_rows(COLUMNS, (list(vars(each).values()) for each in shown), output_format, **summary)
     if len(shown) < len(outcome.differences):
-        say(f"({len(shown)} of {len(outcome.differences):,} differences; --format csv prints all)")
+        say(f"({len(shown)} of {outcome.difference_counts.total():,} differences; --format csv prints up to 100,000)")
     say_counts(outcome.counts)
     say(str(outcome))
     if outcome.differences:

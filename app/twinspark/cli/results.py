@@ -34,9 +34,12 @@ def print_result(result: "Result", output_format: str, limit: int | None = None,
                 ),
                 end="",
             )
+        for line in result.plan:
+            say(f"Plan: {line}")
         print_plan(
             result.planned,
             output_format,
+            plan=result.plan,
             counts=result.counts.as_dict(),
             **({"would_prune": doomed} if result.writes else {}),
         )

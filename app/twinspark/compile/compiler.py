@@ -71,6 +71,10 @@ class Compiled:
     def is_grouped(self) -> bool:
         return self.grain.is_aggregate and self.grain.key is not None
 
+    def refine(self, summary: Summary) -> Summary:
+        is_understood = not self.not_understood
+        return replace(summary, rows_are=self.grain.kind, is_mergeable=self.is_mergeable, is_understood=is_understood)
+
     def window(self) -> Column | None:
         """The window on which each row's values depend."""
         if WINDOW in self.frame.columns:
@@ -115,6 +119,36 @@ def constraints_for(
     )
 
 
+def flow_of(
+    reader: Reader, records: DataFrame, constraints: Constraints, counters: Counters | None, outcomes: Sequence[Outcome] = ()
+) -> Flow:
+    """With no counters, a bad record fails the query. `outcomes` explain values of DROPPED_BY after the reader's own."""
+    if counters is None:
+        records = failing_on_bad_records(reader, records)
+    else:
+        for outcome in (*reader.outcomes, *outcomes) if DROPPED_BY in records.columns else ():
+            counters.new_mark(outcome)
+        records = records if ORIGIN in records.columns else records.select("*", row_as_origin(records))
+    flow = Flow(records, constraints, counters)
+    flow.owner, flow.ciphertext = reader.label, set(reader.encrypted_fields())
+    return flow
+
+
+def walk(flow: Flow, reader: Reader, steps: Sequence[Transform]) -> Iterator[int]:
+    """Applies the reader's own steps and then `steps`. Yields the position of each of those before it is applied."""
+    flow.steps_to_come = [*reader.steps, *steps]
+    weighed: list[str] = []
+    if flow.counters and flow.constraints.weighs_rejects:
+        weighed = flow.counters.weighed = summed_columns(flow, flow.steps_to_come)
+    for step in apply_steps(flow, reader.steps, "source step"):
+        _offer_key(flow, reader, step)
+        _note_amounts(flow, weighed)
+    for position, step in enumerate(apply_steps(flow, steps)):
+        _offer_key(flow, reader, step)
+        _note_amounts(flow, weighed)
+        yield position
+
+
 def compile_steps(
     reader: Reader,
     records: DataFrame,
@@ -123,41 +157,24 @@ def compile_steps(
     *,
     is_strict: bool = False,
     gathers_rejects: bool = False,
-    handover: Handover | None = None,
+    matching: Matching | None = None,
     outcomes: Sequence[Outcome] = (),
-    until: Literal["handover", "aggregate", "end"] = "end",
+    until: Literal["combining", "aggregate", "end"] = "end",
 ) -> Compiled:
     """Runs the reader's own steps and then `steps` over `records`, which is a batch or a stream that the reader gave.
 
-    A strict plan counts nothing and keeps no rejects, so a bad record fails its query. `outcomes` explain further
-    values of DROPPED_BY, after the reader's own. A plan that stops at the handover has that column in TIME.
+    A strict one counts nothing and keeps no rejects, so a bad record fails its query.
     """
     counters = Counters(gathers_rejects, constraints.only)
-    if is_strict:
-        flow = Flow(failing_on_bad_records(reader, records), constraints, None)
-    else:
-        flow = Flow(
-            records if ORIGIN in records.columns else records.select("*", row_as_origin(records)), constraints, counters
-        )
-        for outcome in (*reader.outcomes, *outcomes) if DROPPED_BY in records.columns else ():
-            counters.new_mark(outcome)
-    flow.owner, flow.ciphertext = reader.label, set(reader.encrypted_fields())
-    flow.steps_to_come = [*reader.steps, *steps]
-    if constraints.weighs_rejects:
-        counters.weighed = summed_columns(flow, flow.steps_to_come)
-    for step in apply_steps(flow, reader.steps, "source step"):
-        _offer_key(flow, reader, step)
-        _note_amounts(flow, counters.weighed)
-    for step in apply_steps(flow, steps):
-        _offer_key(flow, reader, step)
-        _note_amounts(flow, counters.weighed)
-        if handover and is_due(flow, handover.column, step):
-            if until == "handover":
-                add_time(flow, handover.column)
-                break
-            hand_over(flow, handover)
-            handover = None
-        if until == "aggregate" and flow.grain.is_aggregate:
+    flow = flow_of(reader, records, constraints, None if is_strict else counters, outcomes)
+    if matching and matching.identity.time:
+        flow.zones[matching.identity.time.lower()] = matching.identity.zone
+    for position in walk(flow, reader, steps):
+        if matching and position == matching.identity.step:
+            if matching.identity.key:
+                offer_key(flow, reader, matching.identity.key)
+            matching.apply(flow)
+        if flow.grain.is_aggregate if until == "aggregate" else until == "combining" and position == first_combining(steps):
             break
     flow.step = "the sinks"
     if constraints.ranged_by and flow.grain.kind == "records" and until == "end":
@@ -186,19 +203,30 @@ def compile_steps(
     )
 
 
-def prepare_keys(reader: Reader, steps: Sequence[Transform], writers: Sequence[Writer] = ()) -> None:
+def prepare_keys(
+    reader: Reader, steps: Sequence[Transform], writers: Sequence[Writer] = (), key: Names = ()
+) -> None:
     """Has the reader decode keys, if a step names one or an archive keeps them. Call it before `read`."""
-    steps = [*reader.steps, *steps]
+    # The matching reads the pipeline's key as a step would.
+    naming = [Step("key", {"names": as_list(key)}, lambda _: None)] if key else []
+    steps = [*reader.steps, *naming, *steps]
     prepare_amounts(reader, steps)
     combines = any(isinstance(step, Step) and step.name == "aggregate" for step in steps)
     if any(map(keys.reads_key, steps)) or (_wants_place(writers) and not combines):
         reader.use_keys(keys.reads_key_field(steps))
 
 
-def _offer_key(flow: Flow, reader: Reader, step: Transform) -> None:
+def offer_key(flow: Flow, reader: Reader, names: Iterable[str] = (keys.KEY_COLUMN,)) -> None:
+    """Adds the record's own key as a column, if it is among these names."""
+    is_named = any(name.partition(".")[0] == keys.KEY_COLUMN for name in names)
     is_lacking = keys.KEY_COLUMN not in flow.columns and ORIGIN in flow.frame.columns and not flow.origin_lost_in
-    if is_lacking and keys.reads_key(step) and keys.KEY_COLUMN in (place := reader.place_columns(flow.frame)):
+    if is_named and is_lacking and keys.KEY_COLUMN in (place := reader.place_columns(flow.frame)):
         flow.frame = flow.frame.withColumn(keys.KEY_COLUMN, place[keys.KEY_COLUMN])
+
+
+def _offer_key(flow: Flow, reader: Reader, step: Transform) -> None:
+    if keys.reads_key(step):
+        offer_key(flow, reader)
 
 
 def _note_amounts(flow: Flow, names: Sequence[str]) -> None:

@@ -60,6 +60,9 @@ class Counters:
         self._uncounted.append(len(self._outcomes) - 1)
         return self._uncounted[-1]
 
+    def marks_of(self, count: str) -> list[int]:
+        return [mark for mark, outcome in enumerate(self._outcomes) if outcome.count == count]
+
     def expect_loss(self, outcome: Outcome) -> None:
         """The next step removes rows by itself, so they are counted as a difference."""
         self._loss = outcome

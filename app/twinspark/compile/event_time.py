@@ -65,7 +65,7 @@ def use_event_time(
 ) -> None:
     """Puts a column into TIME, removes the dropped rows, and gives a stream its watermark."""
     field = flow.field(name)
-    flow.assign(TIME, as_timestamp(flow, field, [], zone, optional=False), field.path[:1])
+    flow.assign(TIME, as_timestamp(flow, field, [], flow.zones.get(name.lower(), zone), optional=False), field.path[:1])
     time, flow.event_time = F.col(TIME), field.name
     check_period(flow, field.name, time)
     if flow.constraints.max_future is not None:

@@ -67,6 +67,7 @@ class Flow:
         self.window_of: Callable[[Column], Column] | None = None  # the window of a moment, as the last such step has it
         self.after_each_step: list[tuple[str, DataFrame]] = []
         self.steps_to_come: list[Transform] = []
+        self.zones: dict[str, str] = {}  # of the local times in a column that both sources must read alike
         self.ciphertext: set[str] = set()  # the columns, and nested fields, that the source has only encrypted
         self.earlier_names: dict[str, set[str]] = {}  # of each column that was renamed
         self.has_checked = False  # one of the user's steps may have rejected a row

@@ -21,6 +21,7 @@ class Partials:
     totals: DataFrame | None = None  # the grouping columns, WINDOW, and a column for each part of each measure
     result_types: dict[str, T.DataType] = field(default_factory=dict)
     keys: list[DataFrame] = field(default_factory=list)  # for each de-duplication, the keys that it has seen, with TIME
+    places: DataFrame | None = None  # the partition and offset of each record that went into the totals
     # In microseconds. A record before `keys_from`, or for a window that ends by `closed_until`, is late.
     keys_from: int = -FOREVER
     closed_until: int = -FOREVER

@@ -1,18 +1,16 @@
-"""A baseline: a batch's partial results for whatever can still grow, and where that batch stopped reading.
+"""What runs leave for each other. The formats Claim 1, Baseline 3 and Batch note 2 are these classes as JSON.
 
-Format 2 is this module's `Baseline` as JSON. Its keys have a hash of each record's values, which those of format 1
-lack. Times are in microseconds since 1970.
+Times are in microseconds since 1970.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from twinspark.errors import SetupError
 from twinspark.model.coverage import FOREVER, Offsets
 
-FORMAT_VERSION = 2
-_MARKS_KEPT = 20  # for each partition
+WHOLE = "all"  # in place of a backfill's range
+_BOUNDS_KEPT = 20  # for each partition
 
 
 @dataclass(frozen=True)
@@ -33,65 +31,125 @@ class Logic:
         return are_alike and (ignores_imports or self.imports == other.imports)
 
 
-@dataclass(frozen=True)
-class Mark:
-    """What a batch saw of a partition, for a later one that finds those records deleted."""
-
-    subject: str  # what `value` is about. Marks of one subject can be compared
-    partition: int
-    offset: int
-    value: int  # for an event time: every record before `offset` was earlier than this
-
 
 @dataclass(frozen=True)
-class Part:
-    """A stored frame."""
+class Owner:
+    """Tells apart the pipelines of one name, such as production and staging."""
 
+    sources: dict[str, str]  # a digest of each server and name, by the words for it in a refusal
+    sinks: list[str]  # a digest of each one's name and server
+
+    def conflicts(self, other: "Owner") -> list[str]:
+        """What only one of them has is a change of the pipeline, and no other pipeline."""
+        return [what for what, digest in self.sources.items() if other.sources.get(what, digest) != digest]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That a run with this logic writes the sinks from now on. It fences off a stream with other logic."""
+
+    at: int
+    owner: Owner
+    logic: Logic
+    source: dict[str, Any]  # the identity of the live source
+    version: int = 1
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Claim":
+        return replace(cls(**fields), owner=Owner(**fields["owner"]), logic=Logic(**fields["logic"]))
+
+
+@dataclass(frozen=True)
+class StoredFrame:
+    store: str  # its name
     schema: dict[str, Any]  # Spark's JSON for it
     start: int  # its place in the store
     end: int
 
 
 @dataclass(frozen=True)
+class TimeBound:
+    """Every record of the partition before `offset` was earlier than `time`. That holds once they are deleted, too."""
+
+    partition: int
+    offset: int
+    time: int
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """What batches have seen of history and the topic together. A change of the steps does not outdate it."""
+
+    identity: Identity
+    history: str | None  # a digest of its name and query, where that is known
+    once_had: OffsetSet = field(default_factory=OffsetSet)  # the topic's records that history has had
+    presumed_had: list[int] | None = None  # so it has all records before the cut from this time to that
+    # A record before these offsets was in history, or did not count, or is among `only_in_topic`.
+    seen_until: Offsets = field(default_factory=dict)
+    only_in_topic: StoredFrame | None = None
+    history_from: int | None = None  # the earliest time that history has had, if that is known to be its beginning
+    # History may be ahead of the topic. So a stream knows its records from this time on, and an earlier one is late.
+    recent_from: int = -FOREVER
+    recent: StoredFrame | None = None
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Overlap":
+        frames: dict[str, Any] = {n: fields[n] and StoredFrame(**fields[n]) for n in ("only_in_topic", "recent")}
+        return replace(
+            cls(**fields | frames),
+            identity=Identity(**fields["identity"]),
+            once_had=OffsetSet.from_json(fields["once_had"]),
+            seen_until=offsets_from_json(fields["seen_until"]),
+        )
+
+
+@dataclass(frozen=True)
 class Baseline:
-    cut_at: int
+    """A batch's partial results for whatever can still grow, and where that batch stopped reading."""
+
+    claim: Claim
     cut: Offsets  # the stream adds the records from these offsets on
-    logic: Logic
-    source: dict[str, Any]  # the identity of the live source
     sinks: list[str]  # their names
     sink_ids: list[str]
-    totals: Part
+    totals: StoredFrame
     result_types: dict[str, Any]  # Spark's JSON for the type of each measure
-    keys: list[Part] = field(default_factory=list)  # for each de-duplication, those it has seen from `keys_from` on
+    keys: list[StoredFrame] = field(default_factory=list)  # for each de-duplication, those seen from `keys_from` on
     keys_from: int = -FOREVER
     closed_until: int = -FOREVER  # windows that end by then are left out, and a record for one of them is late
     whole_from: int = -FOREVER  # windows that start before this lack records
     is_partial: bool = False  # some of its totals lack records
-    handover: str | None = None  # a column of event time. Before `boundary`, history counts and the topic does not
-    boundary: int = -FOREVER
-    history_from: int | None = None  # where that history begins: its first time, or the sum of its first offsets
-    marks: list[Mark] = field(default_factory=list)
-    version: int = FORMAT_VERSION
+    overlap: Overlap | None = None
+    time_bounds: list[TimeBound] = field(default_factory=list)
+    # It is recorded before the sinks are written. These ranges are not known to be there until a note says so.
+    unwritten: list[str] = field(default_factory=list)
+    version: int = 3
 
     @property
-    def parts(self) -> list[Part]:
-        return [self.totals, *self.keys]
+    def cut_at(self) -> int:
+        return self.claim.at
+
+    @property
+    def frames(self) -> list[StoredFrame]:
+        of_overlap = (self.overlap.only_in_topic, self.overlap.recent) if self.overlap else ()
+        return [self.totals, *self.keys, *filter(None, of_overlap)]
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        fields = asdict(self)
+        if self.overlap:
+            fields["overlap"]["once_had"] = self.overlap.once_had.as_json()
+        return fields
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Baseline":
-        if fields["version"] > FORMAT_VERSION:
-            raise SetupError("the pipeline's baseline was written by a newer twinspark. Upgrade.")
-        parsed: dict[str, Any] = {
-            "cut": {int(partition): offset for partition, offset in fields["cut"].items()},
-            "logic": Logic(**fields["logic"]),
-            "totals": Part(**fields["totals"]),
-            "keys": [Part(**each) for each in fields["keys"]],
-            "marks": [Mark(**each) for each in fields["marks"]],
-        }
-        return cls(**fields | parsed)
+        return replace(
+            cls(**fields),
+            claim=Claim.from_json(fields["claim"]),
+            cut=offsets_from_json(fields["cut"]),
+            totals=StoredFrame(**fields["totals"]),
+            keys=[StoredFrame(**each) for each in fields["keys"]],
+            overlap=fields["overlap"] and Overlap.from_json(fields["overlap"]),
+            time_bounds=[TimeBound(**each) for each in fields["time_bounds"]],
+        )
 
     def can_be_continued(self, first_offsets: Offsets) -> bool:
         """Whether the source still has every record after the cut."""
@@ -99,57 +157,33 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Follower:
-    """A run that looks for a baseline to continue."""
+class BatchNote:
+    """That a batch has written, with or without a baseline."""
 
-    logic: Logic
-    source: dict[str, Any]
-    sinks: list[str]  # with none, any baseline of its logic will do
-    ignores_imports: bool = False
-
-    def may_use(self, baseline: Baseline) -> bool:
-        # The closed windows are not in the baseline, but only in the sinks that its batch wrote.
-        has_sinks = set(self.sinks) <= set(baseline.sinks) or baseline.closed_until == -FOREVER
-        return has_sinks and baseline.source == self.source and baseline.logic.is_same(self.logic, self.ignores_imports)
-
-    def best(self, baselines: Iterable[Baseline], first_offsets: Offsets) -> Baseline | None:
-        """To start from: a whole one before a partial one, and then the later cut."""
-        usable = (each for each in baselines if self.may_use(each) and each.can_be_continued(first_offsets))
-        return max(usable, key=lambda each: (not each.is_partial, each.cut_at), default=None)
-
-    def next(
-        self, baselines: Iterable[Baseline], first_offsets: Offsets, after: int, is_partial: bool
-    ) -> Baseline | None:
-        """To move to, for a stream whose state dates from `after`. It never gives up a whole total for a part."""
-        newer = (each for each in baselines if each.cut_at > after and (is_partial or not each.is_partial))
-        return self.best(newer, first_offsets)
-
-    def is_superseded(self, baselines: Iterable[Baseline], after: int) -> bool:
-        """Whether the latest batch into its sinks ran other logic, whose rows this stream would overwrite."""
-        rivals = [each for each in baselines if each.cut_at > after and set(each.sinks) & set(self.sinks)]
-        latest = max(rivals, key=lambda each: each.cut_at, default=None)
-        return latest is not None and not latest.logic.is_same(self.logic, self.ignores_imports)
+    cut_at: int
+    counts: dict[str, int]
+    range: str | None = None  # of a backfill
+    problems: list[str] = field(default_factory=list)  # rows that it knows are not right
+    version: int = 2
 
 
-def worth_keeping(baselines: Sequence[Baseline]) -> list[Baseline]:
-    """The two latest, as a stream may be starting from the one before, and the latest that is whole."""
-    by_cut = sorted(baselines, key=lambda each: each.cut_at)
-    return [*by_cut[-2:], *[each for each in by_cut if not each.is_partial][-1:]]
+def offsets_from_json(offsets: dict[str, int]) -> Offsets:
+    return {int(partition): offset for partition, offset in offsets.items()}
 
 
-def lost_before(marks: Iterable[Mark], subject: str, lost: Offsets) -> dict[int, int]:
+def lost_before(bounds: Iterable[TimeBound], lost: Offsets) -> dict[int, int]:
     """For each partition of which it is known, an event time that all its deleted records were earlier than."""
-    bounds: dict[int, int] = {}
-    for mark in marks:
-        if mark.subject == subject and mark.offset >= lost.get(mark.partition, FOREVER):
-            bounds[mark.partition] = min(mark.value, bounds.get(mark.partition, FOREVER))
-    return bounds
+    times: dict[int, int] = {}
+    for bound in bounds:
+        if bound.offset >= lost.get(bound.partition, FOREVER):
+            times[bound.partition] = min(bound.time, times.get(bound.partition, FOREVER))
+    return times
 
 
-def useful_marks(marks: Iterable[Mark], first_offsets: Offsets) -> list[Mark]:
+def useful_bounds(bounds: Iterable[TimeBound], first_offsets: Offsets) -> list[TimeBound]:
     """Those nearest to being needed, and the newest. One that retention has passed tells nothing any more."""
-    groups: dict[tuple[str, int], list[Mark]] = {}
-    for mark in sorted(set(marks), key=lambda mark: (mark.offset, mark.value)):
-        if mark.offset >= first_offsets.get(mark.partition, 0):
-            groups.setdefault((mark.subject, mark.partition), []).append(mark)
-    return [mark for group in groups.values() for mark in [*group[:-1][: _MARKS_KEPT - 1], group[-1]]]
+    groups: dict[int, list[TimeBound]] = {}
+    for bound in sorted(set(bounds), key=lambda bound: (bound.offset, bound.time)):
+        if bound.offset >= first_offsets.get(bound.partition, 0):
+            groups.setdefault(bound.partition, []).append(bound)
+    return [bound for group in groups.values() for bound in [*group[:-1][: _BOUNDS_KEPT - 1], group[-1]]]

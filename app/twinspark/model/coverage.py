@@ -31,7 +31,6 @@ class Coverage:
     end: Offsets = field(default_factory=dict)  # the cut: the offsets at which this run stops
     lost: Offsets = field(default_factory=dict)  # the first offset of each partition that has lost wanted records
     lost_arrived_by: Mapping[int, datetime] = field(default_factory=dict)  # for those partitions, where it is known
-    lost_before: Mapping[int, int] = field(default_factory=dict)  # a bound on their event times, from an earlier batch
 
     @property
     def is_log(self) -> bool:

@@ -24,15 +24,17 @@ class Rejects:
 class Pipeline:
     """Steps that run as a batch over `history` and as a stream over `live`, into the same sinks.
 
-    `handover` names the column of event time by which `live` takes over from `history`. `lateness` is how far a record
-    may lag behind the newest one in a stream. `max_rejects` is a number, or a share such as "0.5%".
+    `key` names the columns that say which record this is, in `history` and `live` alike. `handover` is the column of
+    event time, where no step names it. `lateness` is how far a record may lag behind the newest one in a stream.
+    `max_rejects` is a number, or a share such as "0.5%".
     """
 
     name: str
     _: KW_ONLY
     history: Source | None = None
     live: LiveSource | None = None
-    handover: str | None = None  # the column of event time at which an aggregate passes from history to live
+    key: Names = ()
+    handover: str | None = None
     steps: Sequence[Transform] = ()
     sinks: Sequence[Sink] = ()
     lateness: str = "1 day"
@@ -55,8 +57,8 @@ class Pipeline:
         for sink in self.sinks:
             if any(is_same_place(sink, source) for source in (self.history, self.live)):
                 raise PipelineError(f"{sink} is both a source and a sink, so the pipeline would read its own results.")
-        if self.handover is not None and not self.is_split:
-            raise PipelineError("handover= joins two sources, so it needs both history= and a different live=.")
+        if (self.key or self.handover is not None) and not self.has_two_sources:
+            raise PipelineError("key= and handover= match two sources, so they need history= and a different live=.")
         parse_duration(self.lateness)
         RejectLimit.parse(self.max_rejects)
 
@@ -72,7 +74,7 @@ class Pipeline:
         return source
 
     @property
-    def is_split(self) -> bool:
+    def has_two_sources(self) -> bool:
         """Whether history and live data are different records."""
         return self.history is not None and self.live is not None and not has_same_records(self.history, self.live)
 

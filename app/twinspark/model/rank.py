@@ -25,7 +25,7 @@ def stream_rank_offset(standing: Standing) -> int:
 
 
 def batch_rank(cut_at: datetime, standing: Standing) -> int:
-    return int(cut_at.timestamp() * 1000) * 1000 + _BATCH_SIGNATURE - standing * _TWENTY_YEARS
+    return micros(cut_at) // 1000 * 1000 + _BATCH_SIGNATURE - standing * _TWENTY_YEARS
 
 
 def is_ours(rank: int) -> bool:

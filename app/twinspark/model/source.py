@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from twinspark.backports import UTC
 from twinspark.errors import UsageError
+from twinspark.model import clock
 from twinspark.model.arguments import refuse_unused_arguments
 from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
@@ -91,7 +92,7 @@ class Reader(ABC):
         self.source = source
         self.steps = steps  # they run before the pipeline's
         self.label = str(source)  # as it reads in a sentence
-        self.cut_at = datetime.now(UTC)
+        self.cut_at = clock.now()
 
     @abstractmethod
     def read(self, spark: "SparkSession", request: ReadRequest) -> "DataFrame":
@@ -157,15 +158,11 @@ class LiveReader(Reader):
         """Those of the oldest records that the source still has."""
         return {}
 
-    def baseline_store(self, pipeline: str) -> BaselineStore | None:
+    def state_store(self, pipeline: str) -> StateStore | None:
         """Only a source with offsets can be continued from a cut."""
         return None
 
-    def announce(self, pipeline: str, position: Position) -> None:
-        """Lets `status` and `audit`, on any machine, know how far the stream has written."""
 
-    def announced(self, pipeline: str) -> Position | None:
-        return None
 
     def backlog(self, read_to: Offsets) -> Backlog | None:
         """What a stream that has got so far has yet to read."""

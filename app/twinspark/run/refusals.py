@@ -14,50 +14,15 @@ from twinspark.model.source import Reader
 from twinspark.model.tally import Readings, refuse_surprises, tally, unread_fields
 
 
-def check_beginning(plan: Compiled, reader: Reader, missing: Offsets, may_write_partial: bool) -> None:
-    # A change may be to a row of any age, so no window of a change log is known to be whole without the beginning.
-    has_changes, grain = is_change_log(reader.source), plan.grain
-    needs_everything = grain.kind == "totals" or (has_changes and grain.is_aggregate)
-    if grain.kind != "records" or plan.not_understood or has_changes:
-        report_missing_beginning(reader, missing, is_refused=needs_everything and not may_write_partial)
-    if needs_everything and grain.kind != "totals" and not may_write_partial and reader.coverage().since:
-        raise PartialDataError(
-            f"{reader.label} is a change log, so with since= one changed row of an earlier window would replace that "
-            "window's total.\nUse batch --since instead. To write anyway: --allow-partial"
-        )
 
 
-def report_missing_beginning(reader: Reader, missing: Offsets, is_refused: bool) -> None:
-    """`missing` has the first offset that is read, for each partition whose earlier records are not."""
-    if not missing:
-        return
-    covered = ", ".join(f"partition {partition} from offset {offset}" for partition, offset in missing.items())
-    was_deleted = missing.keys() & reader.coverage().lost.keys()
-    cause = "has lost its beginning" if was_deleted else "is not read from its beginning"
-    message = f"{reader.label} {cause}, so the result covers only {covered}."
-    if is_refused:
-        raise PartialDataError(f"{message}\nNothing was written. To write a partial total anyway: --allow-partial")
-    warn("partial-source", message)
 
 
-def refuse_split_total(pipeline: Pipeline, plan: Compiled) -> None:
-    history, live = pipeline.history, pipeline.live
-    if plan.grain.kind != "totals" or history is None or live is None or has_same_records(history, live):
-        return
-    other = "another part of it (since, until or record differs)" if is_same_place(history, live) else live
-    advice = (
-        'Say at which event time one takes over from the other: Pipeline(handover="paid_at"). An archive that has '
-        "_partition and _offset needs none, and nor does an aggregate with a window."
-    )
-    if not plan.is_mergeable:
-        advice = (
-            f"Use steps.aggregate with handover=. Or, if {plan.grain.step} groups by a window, declare that in "
-            'steps.sql or steps.custom: by=["day", "currency"], window="1 day", time="paid_at"'
-        )
-    raise PipelineError(
-        f"an all-time total cannot simply take history from {history} and live data from {other}: "
-        f"each would overwrite the other with a part of the total.\n{advice}"
-    )
+
+
+def refuse_missing(plan: Plan, is_allowed: bool) -> None:
+    for why in plan.refuse_missing(is_allowed):
+        warn_once("partial-source", why)
 
 
 def _offset_count(coverage: Coverage) -> int:

@@ -36,6 +36,7 @@ class Result:
     rejects_topic: str | None = None  # set if rejects were written to it
     written: list[str] = field(default_factory=list)  # the sinks
     planned: list[str] = field(default_factory=list)  # what was created or, in a dry run, would be
+    plan: list[str] = field(default_factory=list)  # what the run reads, reuses and lacks
     writes: list[WriteReport] = field(default_factory=list)  # what each sink did with the rows
     rejected_amounts: dict[str, Decimal] = field(default_factory=dict)  # left out of each summed column, where known
     warnings: list[Notice] = field(default_factory=list)

@@ -87,28 +87,13 @@ def write(
     return result.unless_incomplete()
 
 
-class _GivenFrame(Reader):
-    """A frame that the user already has, as a source and as its own reader."""
-
-    def __init__(self, frame: DataFrame) -> None:
-        super().__init__(self)
-        self._frame = frame
-
-    def __str__(self) -> str:
-        return "the frame"
-
-    def open_reader(self, settings: Settings) -> Reader:
-        return self
-
-    def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
-        return self._frame
 
 
 def try_steps(steps: Sequence[Transform], frame: DataFrame) -> Result:
     """Runs steps over a few rows, and gives the rows, the counts and the rejects. For tests: it needs no server."""
     check_session(frame.sparkSession)
     with translated_errors():
-        reader = _GivenFrame(frame)
+        reader = GivenFrame(frame)
         plan = compile_steps(reader, frame, steps, Constraints(snapshots=Snapshots()))
         rows = collect(result := plan.rows)
         counts = judge_readings(reader, plan, plan.counters.read_batch(result), ())

@@ -145,6 +145,8 @@ def _in_parts(
         *(value.alias(f"single:{each.name}") for each, value in singles.items()),
     )
     keys = rows.columns[: len(grouping)]
+    if ORIGIN in flow.frame.columns and not flow.origin_lost_in:
+        flow.partials.places = flow.frame.select(f"{ORIGIN}.partition", f"{ORIGIN}.offset")
     if earlier.totals is not None:
         no_singles = (F.lit(None).alias(f"single:{each.name}") for each in singles)
         rows = united(rows, earlier.totals.select("*", *no_singles).toDF(*rows.columns))

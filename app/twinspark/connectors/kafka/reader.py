@@ -79,7 +79,6 @@ class TopicReader(LiveReader):
         self.kafka.partitions(topic.name)
         self.offsets = self.kafka.offsets(topic.name)
         self.inspector = Inspector(topic, self.kafka, self.offsets, settings)
-        self._settings = settings
         self.key_type = "STRING"  # one of _DECODED has the JVM decode the keys
         self._pinned: ReadSchema | None = None
         self._reads_changes = topic.is_change_log
@@ -176,18 +175,9 @@ class TopicReader(LiveReader):
 
     def read_stream(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         start = request.start or self.start
-        if request.end:
-            options = {
-                "assign": json.dumps({self.topic.name: list(request.end)}),
-                "stream.end": self._as_json(request.end),
-            }
-        else:
-            # A partition that is newer than the offsets is read from its beginning.
-            options, start = (
-                {"subscribe": self.topic.name},
-                dict.fromkeys(self.kafka.partitions(self.topic.name), 0) | start,
-            )
-        options["startingOffsets"] = self._as_json(start)
+        # A partition that is newer than the offsets is read from its beginning.
+        start = dict.fromkeys(self.kafka.partitions(self.topic.name), 0) | start
+        options = {"subscribe": self.topic.name, "startingOffsets": self._as_json(start)}
         options["failOnDataLoss"] = str(not request.skip_lost).lower()
         # Otherwise no cap: under one watermark, a cap would make a partition that lags behind look late.
         if request.micro_batches:
@@ -251,11 +241,7 @@ class TopicReader(LiveReader):
         return requiring_keys(envelopes.with_deletes_marked(frame)) if self.topic.is_change_log else frame
 
     def _options(self, spark: SparkSession) -> dict[str, str]:
-        conf = tuned_defaults() | settings_under(spark, _TUNING)
-        tuning = {
-            name.removeprefix(_TUNING): value for name, value in conf.items() if name.startswith(f"{_TUNING}kafka.")
-        }
-        options = _READER_OPTIONS | tuning | self.kafka.spark_options()
+        options = _client_options(spark, self.kafka)
         parts = {"value": (self.schema, self.inspector.values)}
         if self.key_type in _DECODED:
             parts["key"] = self.inspector.keys.schema, self.inspector.keys
@@ -314,16 +300,13 @@ class TopicReader(LiveReader):
     def latest_offsets(self) -> Offsets:
         return self.kafka.offsets(self.topic.name).end
 
-    def baseline_store(self, pipeline: str) -> BaselineStore:
-        from twinspark.connectors.kafka.baseline_topic import BaselineTopic  # which reads its rows with this class
 
-        return BaselineTopic(pipeline, self.kafka, self.topic.connection, self._settings)
 
-    def announce(self, pipeline: str, position: Position) -> None:
-        positions.announce(self.kafka, self.topic.name, pipeline, position)
 
-    def announced(self, pipeline: str) -> Position | None:
-        return positions.announced(self.kafka, self.topic.name, pipeline)
+    def state_store(self, pipeline: str) -> StateStore:
+        from twinspark.connectors.kafka.baseline_topic import BaselineTopic  # which reads its rows with this module
+
+        return BaselineTopic(pipeline, self.kafka, self.topic.name)
 
     def backlog(self, read_to: Offsets) -> Backlog:
         name = self.topic.name
@@ -355,6 +338,22 @@ class TopicReader(LiveReader):
 
     def reading_changes(self) -> list[str]:
         return pinning.changes_since(self._pinned, self.inspector) if self._pinned else []
+
+
+def _client_options(spark: SparkSession, kafka: Kafka) -> dict[str, str]:
+    conf = tuned_defaults() | settings_under(spark, _TUNING)
+    tuning = {name.removeprefix(_TUNING): value for name, value in conf.items() if name.startswith(f"{_TUNING}kafka.")}
+    return _READER_OPTIONS | tuning | kafka.spark_options()
+
+
+def undecoded_records(
+    spark: SparkSession, kafka: Kafka, topic: str, start: Offsets, end: Offsets, as_stream: bool
+) -> DataFrame:
+    """Only ORIGIN. Nothing asks Kafka until they are read, so a stream that has read them outlives their topic."""
+    options = _client_options(spark, kafka) | UNDECODED.spark_options("value") | {"topic.name": topic}
+    options |= {"assign": json.dumps({topic: list(end)}), "startingOffsets": json.dumps({topic: start})}
+    options["stream.end" if as_stream else "endingOffsets"] = json.dumps({topic: end})
+    return (spark.readStream if as_stream else spark.read).format(_SOURCE).options(**options).load()
 
 
 def _is_decimal(avro_type: object) -> bool:

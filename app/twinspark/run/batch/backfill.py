@@ -18,32 +18,16 @@ from twinspark.model.units import parse_moment
 from twinspark.spark.hidden_columns import WINDOW
 
 
-@dataclass(frozen=True)
-class TimeRange:
-    start: int  # in microseconds
-    end: int
 
-    @classmethod
-    def parse(
-        cls, since: datetime | str | None, until: datetime | str | None, steps: Sequence[Transform]
-    ) -> "TimeRange | None":
-        """A time with no offset is in the zone of the steps' windows, so that a date names one day of them."""
-        windowed = [step.arguments for step in steps if isinstance(step, Step) and "time" in step.arguments]
-        zone = next((given["zone"] for given in reversed(windowed) if given.get("zone")), "UTC")
-        start = micros(parse_moment(since, zone)) if since else -FOREVER
-        end = micros(parse_moment(until, zone)) if until else FOREVER
-        if start >= end:
-            raise UsageError(f"since ({since}) is not before until ({until}).")
-        return cls(start, end) if since or until else None
 
-    def overlaps(self, window: Column) -> Column:
-        return (F.unix_micros(window["end"]) > self.start) & (F.unix_micros(window["start"]) < self.end)
-
-    def __str__(self) -> str:
-        start, end = (
-            moment_of(time).isoformat() if abs(time) < FOREVER else "any time" for time in (self.start, self.end)
-        )
-        return f"from {start} until {end}"
+def parse_range(since: datetime | str | None, until: datetime | str | None, steps: Sequence[Transform]) -> TimeRange | None:
+    """A time with no offset is in the zone of the steps' windows, so that a date names one day of them."""
+    zone = zone_of_windows(steps)
+    start = micros(parse_moment(since, zone)) if since else -FOREVER
+    end = micros(parse_moment(until, zone)) if until else FOREVER
+    if start >= end:
+        raise UsageError(f"since ({since}) is not before until ({until}).")
+    return TimeRange(start, end) if since or until else None
 
 
 def widened(only: TimeRange, plan: Compiled) -> TimeRange:
@@ -82,7 +66,7 @@ def time_column(plan: Compiled, given: str | None) -> str | None:
 def rows_in(only: TimeRange, plan: Compiled, frame: DataFrame, time: str | None) -> DataFrame:
     """`frame` has the plan's columns, and WINDOW if it has windows."""
     if plan.grain.is_aggregate:
-        return frame.where(only.overlaps(F.col(WINDOW)))
+        return frame.where(only.overlaps(*window_bounds()))
     if time is None:
         raise UsageError(
             "--since and --until go by event time, and the result has no column of it.\nName one with --time."

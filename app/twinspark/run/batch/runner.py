@@ -14,6 +14,7 @@ from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.errors import PartialDataError, TwinsparkError
 from twinspark.model.baseline_store import BatchNote
+from twinspark.model import clock
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import MICROSECOND, micros
 from twinspark.model.pipeline import Pipeline
@@ -58,7 +59,7 @@ class BatchOptions:
     prune: bool = False
     adopt: bool = False
     same_logic: bool = False
-    # A stream runs it for the baseline, so it leaves one even with no sinks, or else does nothing.
+    # A stream runs it for the baseline, so it leaves one even with no sinks.
     for_stream: bool = False
 
 
@@ -93,7 +94,7 @@ def run_batch(
         dry_run,
         allow_partial,
         evolve_schema,
-        TimeRange.parse(since, until, pipeline.steps),
+        parse_range(since, until, pipeline.steps),
         time,
         prune or adopt,
         adopt,
@@ -108,61 +109,111 @@ def run_batch(
 
 class Batch:
     def __init__(self, pipeline: Pipeline, settings: Settings, options: BatchOptions) -> None:
-        pipeline, self._reader, self._live = open_sources(pipeline, settings, options.from_live)
-        self._pipeline, self._settings, self._options = pipeline, settings, options
-        self._sinks = Sinks(pipeline.sinks, settings, self._reader.cut_at).connect()
-        for reader in filter(None, {self._reader, self._live}):
-            prepare_keys(reader, pipeline.steps, self._sinks.writers)
+        self._opened = opened = Opened.open(pipeline, settings, "live" if options.from_live else "all", options.same_logic)
+        self._pipeline, self._sinks, self._options = opened.pipeline, opened.sinks, options
+        opened.refuse_other_owners(options.adopt)
+        last_read = opened.live if opened.live and opened.summary.layers is Layers.MATCHED else opened.reader
+        self._time = opened.state.time_after_others(last_read.cut_at) if self._sinks or options.for_stream else micros(last_read.cut_at)
         if self._sinks and not options.for_stream:
-            RejectsWriter.warn_if_impossible(pipeline.named_rejects, self._reader)
+            RejectsWriter.warn_if_impossible(pipeline.named_rejects, opened.reader)
 
     def run(self, spark: SparkSession | None) -> Result:
-        pipeline, options, sinks = self._pipeline, self._options, self._sinks
-        spark = check_session(spark) if spark else get_spark(self._settings)
-        with translated_errors(), working_on(f"Running the batch over {self._reader.label}"), ExitStack() as cached:
-            baselines = Baselines.open(pipeline, self._live, sinks, options.same_logic) if self._live else None
-            recomputer = Recomputer(pipeline, spark, sinks, baselines, Snapshots(self._settings))
-            only = options.only and self._narrow(recomputer, options.only)
-            whole = self._recompute(recomputer)
-            plan, last = whole.plan, whole.inputs[-1]
-            time = time_column(plan, options.time)
-            frame = plan.rows_with_windows() if sinks or only else plan.rows
-            frame = rows_in(only, plan, frame, time) if only else frame
-            output = replace(plan.output(pipeline.name, options.evolve_schema), is_part=only is not None)
-            if pipeline.has_changes:
+        opened, options, sinks = self._opened, self._options, self._sinks
+        spark = check_session(spark) if spark else get_spark(opened.settings)
+        with translated_errors(), working_on(f"Running the batch over {opened.reader.label}"), ExitStack() as cached:
+            computed = self._compile(spark)
+            compiled, only = computed.compiled, computed.asked.only
+            time = time_column(compiled, options.time)
+            frame = compiled.rows_with_windows() if sinks or only else compiled.rows
+            frame = rows_in(only, compiled, frame, time) if only else frame
+            output = replace(compiled.output(self._pipeline.name, options.evolve_schema), is_part=only is not None)
+            if computed.summary.has_changes:
                 output = replace(output, is_provisional=True, is_growing_total=True)
-            result = Result(plan.columns, Counts(), planned=sinks.check(output, plan.is_grouped))
-            is_continued = plan.is_mergeable and whole.is_twin and (sinks or options.for_stream)
-            totals = plan.partials.totals if is_continued else None
-            if (options.dry_run and not options.prune) or (options.for_stream and totals is None):
+            result = Result(compiled.columns, Counts(), planned=sinks.check(output, compiled.is_grouped))
+            result.plan = computed.plan.lines()
+            if options.dry_run and not options.prune:
                 return result
 
-            if totals is not None:
-                cached.callback(totals.persist().unpersist)
-            frame = self._materialize(whole, frame, result)
-            keeps_rejects = bool(sinks) and not options.dry_run
-            account_for_rejects(whole, result, options.limit, self._settings if keeps_rejects else None, bool(only))
-            if only and not result.row_count:
-                warn("empty-range", f"there is no row {only}.")
-            whole.is_compacted = not pipeline.has_changes and check_compaction(
-                last.reader, last.coverage, last.counts, plan, sinks.writers, options.allow_partial
-            )
-            ranks = whole.ranks(self._horizon(whole, frame, only))
-            ranked = frame.withColumn(RANK, ranks).drop(WINDOW)
-            stale = self._find_stale(whole, ranked, result.row_count, only, time)
+            leaves_baseline = computed.has_baseline and compiled.is_mergeable and bool(sinks or options.for_stream)
+            if leaves_baseline and compiled.partials.totals is not None:
+                cached.callback(compiled.partials.totals.persist().unpersist)
+            frame = self._materialize(computed, frame, result)
+            is_compacted = self._judge(computed, result)
+            if not (sinks or leaves_baseline):
+                return result
+            ranked, stale = self._rank(computed, frame, result.row_count, time)
             if options.dry_run:
                 result.writes = [each.as_report() for each in stale]
                 return result
 
-            sinks.validate(ranked, plan.unique_by)
-            with leaving_baseline(baselines if totals is not None else None, whole, recomputer, only):
-                sinks.write_batch(ranked, options.adopt)
-                if options.adopt:  # which may empty a table, so a stream must write its rows again only after that
-                    self._settle(stale, ranked, result)
-            if not options.adopt:
-                self._settle(stale, ranked, result)
-            self._leave_note(result, only)
+            sinks.validate(ranked, compiled.unique_by)
+            opened.state.prepare()
+            baseline = new_baseline(computed, self._time, is_compacted) if leaves_baseline else None
+            self._write(ranked, stale, baseline, result, only)
             return result
+
+    def _compile(self, spark: SparkSession) -> Computation:
+        options, sinks = self._options, self._sinks
+        are_new = all(writer.is_new for writer in sinks.writers)
+        asked = Asked(options.only, options.allow_partial, options.prune, are_new, sinks.has_had_baseline(self._pipeline.name))
+        computed = Computation(self._opened, spark, asked, options.time)
+        computed.compile()
+        # A part may be looked at. But a gap between two sources is nothing that a user would think of.
+        refuse_missing(computed.plan, options.allow_partial or not (sinks or computed.plan.matches))
+        return computed
+
+    def _judge(self, computed: Computation, result: Result) -> bool:
+        """Refuses too many rejects, or a total that compaction has cut. Returns whether it goes on with such a one."""
+        options, only, last = self._options, computed.asked.only, computed.inputs[-1]
+        keep_with = self._opened.settings if self._sinks and not options.dry_run else None
+        account_for_rejects(computed, result, options.limit, keep_with, bool(only))
+        if only and not result.row_count:
+            warn("empty-range", f"there is no row {only}.")
+        coverage = replace(computed.coverage, start=computed.plan.read[-1].start)
+        return not computed.summary.has_changes and check_compaction(
+            last.reader, coverage, last.counts, computed.compiled, self._sinks.writers, options.allow_partial
+        )
+
+    def _rank(self, computed: Computation, frame: DataFrame, row_count: int, time: str | None) -> tuple[DataFrame, list[Stale]]:
+        """The rows with their ranks, and each sink's stale rows."""
+        options, plan, writers, source = self._options, computed.plan, self._sinks.writers, computed.inputs[-1]
+        has_changes, coverage = computed.summary.has_changes, computed.coverage
+        for writer in writers:
+            may_be_partial = WINDOW in frame.columns and plan.whole_times != TimeRange()
+            writer.output = replace(writer.output, may_be_partial=may_be_partial)
+        with working_on("Looking for stale rows"):
+            served = [StoredRows.read(writer, frame.sparkSession) for writer in writers]
+            now = clock.now()
+            if (latest := max((each.latest_write(now) for each in served if each), default=0)) > micros(now):
+                self._time = clock.not_before(self._time, latest)  # that run's clock was ahead
+            ranks = batch_ranks(self._time, plan, computed.summary, WINDOW in frame.columns)
+            ranked, scope = frame.withColumn(RANK, ranks).drop(WINDOW), scope_of(computed, time, moment_of(self._time))
+            read = replace(coverage, start=plan.read[-1].start)
+            if not (options.prune or has_changes) and has_holes(source.reader, read, source.counts):
+                scope = "compaction may have removed the records of a row"
+            end = {} if coverage.is_selection or computed.summary.layers is not Layers.ONE else coverage.end
+            search = Search(
+                ranked, row_count, scope, bool(computed.asked.only), computed.has_empty_source, has_changes, end, options.prune, options.adopt
+            )
+            return ranked, [Stale.find(writer, search, rows) for writer, rows in zip(writers, served, strict=True)]
+
+    def _write(self, ranked: DataFrame, stale: list[Stale], baseline: Baseline | None, result: Result, only: TimeRange | None) -> None:
+        """The baseline comes first and the note last, so that whoever comes after a kill knows to finish the job."""
+        state, sinks, adopt = self._opened.state, self._sinks, self._options.adopt
+        sinks.create(adopt, has_baseline=baseline is not None)
+        if baseline:
+            state.record(baseline := replace(baseline, sink_ids=state.sink_ids()))
+        elif not only:
+            state.claim(self._time)
+        sinks.write_batch(ranked)
+        self._settle(stale, ranked, result)
+        if baseline and adopt:  # which may have emptied a table, so a stream must write its rows once more
+            self._time = state.time_after_others(clock.now())
+            state.record(replace(baseline, claim=state.claim_at(self._time)))
+        # A backfill does not look at all that an earlier batch found wrong.
+        earlier = state.stored().last_batch if only else None
+        problems = list(dict.fromkeys([*(earlier.problems if earlier else ()), *result.problems]))
+        state.note_batch(BatchNote(self._time, result.counts.as_dict(), str(only) if only else None, problems))
 
     def _settle(self, stale: list[Stale], ranked: DataFrame, result: Result) -> None:
         """Reads the rows back, removes the stale ones, and notes what is still not right."""
@@ -176,97 +227,28 @@ class Batch:
                 )
         result.written = self._sinks.names
 
-    def _leave_note(self, result: Result, only: TimeRange | None) -> None:
-        """For `status`. The batch has done its work, so it needs no right to this."""
-        if not (self._sinks and self._pipeline.live):
-            return
-        with suppress(TwinsparkError):
-            is_open = self._reader.source == self._pipeline.live and isinstance(self._reader, LiveReader)
-            live = self._live or (self._reader if is_open else self._pipeline.live.open_live_reader(self._settings))
-            if isinstance(live, LiveReader) and (store := live.baseline_store(self._pipeline.name)):
-                # A backfill does not look at all that an earlier batch found wrong.
-                earlier = store.last_batch() if only else None
-                problems = list(dict.fromkeys([*(earlier.problems if earlier else ()), *result.problems]))
-                cut_at, counts = micros(self._reader.cut_at), result.counts.as_dict()
-                store.note_batch(BatchNote(cut_at, counts, str(only) if only else None, problems))
 
-    def _find_stale(
-        self, whole: Recomputed, ranked: DataFrame, row_count: int, only: TimeRange | None, time: str | None
-    ) -> list[Stale]:
-        options = self._options
-        if not self._sinks:
-            return []
-        scope = scope_of(whole, only, time, is_live_alone=options.from_live and self._pipeline.is_split)
-        source, has_changes = whole.inputs[-1], self._pipeline.has_changes
-        if not (options.prune or has_changes) and has_holes(source.reader, source.coverage, source.counts):
-            scope = "compaction may have removed the records of a row"
-        end = {} if whole.coverage.is_selection or self._pipeline.is_split else whole.coverage.end
-        search = Search(
-            ranked, row_count, scope, bool(only), whole.has_empty_source, has_changes, end, options.prune, options.adopt
-        )
-        with working_on("Looking for stale rows"):
-            return [Stale.find(each, search) for each in self._sinks.writers]
-
-    def _narrow(self, recomputer: Recomputer, only: TimeRange) -> TimeRange:
-        """Widens the range to whole windows. History may skip what lies outside, where no row inside depends on it."""
-        pipeline, reader, given = self._pipeline, self._reader, self._options.time
-        ends = parse_duration(pipeline.lateness) // MICROSECOND if pipeline.live else None
-        recomputer.read_only(TimesWanted(only.start, only.end, ends) if reader.skips_by_time else None, given, None)
-        plan = recomputer.from_one(reader, is_live=False, may_be_part=True).plan
-        only, time = widened(only, plan), plan.event_time if plan.grain.is_aggregate else given or plan.event_time
-        times = TimesWanted(only.start, only.end, ends) if reader.skips_by_time and plan.is_local_in_time else None
-        recomputer.read_only(times, given, (time, only.start, only.end) if time else None)
-        return only
-
-    def _recompute(self, recomputer: Recomputer) -> Recomputed:
-        options, may_be_partial = self._options, self._options.allow_partial or not self._sinks
-        if options.from_live and self._pipeline.is_split:
-            if needs_baseline(self._pipeline) and not may_be_partial:
-                raise PartialDataError(
-                    "without its history, the live topic holds only a part of the total.\nLeave out --from-live."
-                )
-            whole = recomputer.from_one(self._reader, is_live=True, may_be_part=True)
-        else:
-            whole = recomputer.from_history(self._reader, options.allow_partial)
-        first = whole.inputs[0]
-        check_beginning(first.plan, first.reader, first.coverage.lost, may_be_partial)
-        return whole
-
-    def _horizon(self, whole: Recomputed, frame: DataFrame, only: TimeRange | None) -> Horizon | None:
-        if WINDOW not in frame.columns:
-            return None
-        horizon = whole.horizon()
-        if only and (self._options.allow_partial or not whole.inputs[0].coverage.is_log):
-            horizon = vouched_for(
-                horizon,
-                only.start,
-                only.end,
-                whole.coverage.cut_at - whole.constraints.lateness,
-                self._pipeline.live is not None,
-            )
-        for writer in self._sinks.writers:
-            writer.output = replace(writer.output, may_be_partial=horizon.may_be_partial)
-        return horizon
-
-    def _materialize(self, whole: Recomputed, frame: DataFrame, result: Result) -> DataFrame:
+    def _materialize(self, computed: Computation, frame: DataFrame, result: Result) -> DataFrame:
         """The one scan of the source. Returns the frame, which is now cached if it is to be written."""
-        plan, source, sinks = whole.plan, whole.inputs[-1], self._sinks
+        compiled, source, sinks = computed.compiled, computed.inputs[-1], self._sinks
         on_server = (
-            None if whole.joint else totals_from_source(source.reader, source.records, self._pipeline.steps, plan)
+            None if len(computed.inputs) > 1 else totals_from_source(source.reader, source.records, self._pipeline.steps, compiled)
         )
         frame = on_server[0] if on_server else frame
         result.frame = collected = frame.drop(WINDOW)
         # Most results are small, and then one job both runs the plan and brings them here.
-        is_one_job = plan.grain.is_aggregate and not sinks
+        is_one_job = compiled.grain.is_aggregate and not sinks
         if is_one_job:
             rows = collect(collected := result.frame.limit(_MAX_ROWS_SORTED + 1))
             result.row_count = len(rows)
         if not is_one_job or result.row_count > _MAX_ROWS_SORTED:
             result.hold(frame)
             result.row_count, collected = sinks.count_rows(frame)
-        if plan.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
-            result.collected = sort_by(rows if is_one_job else collect(result.frame), plan.columns, plan.default_key)
+        if compiled.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
+            result.collected = sort_by(rows if is_one_job else collect(result.frame), compiled.columns, compiled.default_key)
         if on_server:
             source.counts = on_server[1]
-        result.counts = source.counts if on_server else whole.count(collected, sinks.writers)
+        result.counts = source.counts if on_server else computed.count(collected)
         return frame
+
+

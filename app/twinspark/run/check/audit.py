@@ -1,4 +1,4 @@
-"""Recomputes a pipeline's result, and compares it with what each sink really serves. Writes nothing."""
+"""A second opinion on what the sinks serve. It shares the steps and the decoders with a batch, and not its plan."""
 
 import time
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ from twinspark.spark.progress import working_on
 from twinspark.spark.session import check_session, get_spark
 
 _SECONDS_FOR_A_STILL_PICTURE = 10
-Rows = dict[tuple[Any, ...], StoredRow]
+_MOST_DIFFERENCES_KEPT = 100_000
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,13 @@ class Difference:
 @dataclass
 class Audit:
     counts: Counts = field(default_factory=Counts)
-    compared: dict[str, int] = field(default_factory=dict)  # rows, by sink
-    differences: list[Difference] = field(default_factory=list)
+    compared: dict[str, int] = field(default_factory=dict)  # the rows that were judged, by sink
+    differences: list[Difference] = field(default_factory=list)  # up to 100,000
+    difference_counts: Counter[str] = field(default_factory=Counter)  # by kind
     unjudged: int = 0  # rows that a running stream was changing, or that know more than the sources still hold
-    history_lacks: int = 0  # records that the topic has from before the handover
-    counted_from_topic: int = 0  # records that history lacks between the handover and its end
+    history_lacks: int = 0  # the topic's records that history once had, and that therefore do not count
+    counted_from_topic: int = 0  # those that it never had
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def agrees(self) -> bool:
@@ -67,16 +69,12 @@ class Audit:
 
     def __str__(self) -> str:
         rows = ", ".join(f"{plural(count, 'row')} in {sink}" for sink, count in self.compared.items())
-        kinds = [each.kind for each in self.differences]
-        found = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in dict.fromkeys(kinds))
-        rest = f" {plural(self.unjudged, 'row')} could not be judged." if self.unjudged else ""
-        if self.counted_from_topic:
-            rest += f" That counts {plural(self.counted_from_topic, 'record')} from the topic that history lacks."
-        return (
-            f"The sinks agree with the sources ({rows}).{rest}"
-            if self.agrees
-            else f"The sinks differ from the sources: {found} ({rows}).{rest}"
-        )
+        found = ", ".join(f"{count:,} {kind}" for kind, count in self.difference_counts.items())
+        verdict = f"The sinks differ from the sources: {found} ({rows})."
+        if self.agrees:
+            verdict = f"The {'rows that could be judged' if self.unjudged else 'sinks'} agree with the sources ({rows})."
+        unjudged = [f"{plural(self.unjudged, 'row')} could not be judged."] if self.unjudged else []
+        return " ".join([verdict, *unjudged, *self.remarks])
 
     def _repr_html_(self) -> str:
         shown = (vars(each).values() for each in self.differences[:SHOWN_ROWS])
@@ -92,156 +90,129 @@ def audit(
     spark: SparkSession | None = None,
     settings: Settings | None = None,
     allow_partial: bool = False,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    time: str | None = None,
 ) -> Audit:
-    """While a stream runs, the sources are read just as far as it has written, so its lag is no difference."""
-    settings = settings or Settings()
+    """While a stream runs, the sources are read just as far as it has written, so its lag is no difference.
+
+    `since` and `until` choose the windows or rows to judge, by event time. `time` names its column, if no step does.
+    """
+    settings, only = settings or Settings(), parse_range(since, until, pipeline.steps)
     if not pipeline.sinks:
         raise PipelineError(f'pipeline "{pipeline.name}" has no sink to audit.')
-    live = pipeline.live.open_live_reader(settings) if pipeline.live else None
-    history = pipeline.batch_source.open_reader(settings)
-    pipeline = pipeline.as_opened(pipeline.batch_source, history)
-    pipeline = pipeline.as_opened(pipeline.live, live) if live else pipeline
-    sinks = Sinks(pipeline.sinks, settings).connect()
-    for reader in filter(None, (live, history)):
-        prepare_keys(reader, pipeline.steps, sinks.writers)
+    opened = Opened.open(pipeline, settings)
     spark = check_session(spark) if spark else get_spark(settings)
-    with translated_errors(), working_on("Auditing"):
-        baselines = Baselines.open(pipeline, live, sinks) if live else None
-        position, snapshots = _running_at(pipeline, live), Snapshots(settings)
+    with translated_errors(), working_on("Auditing"), ExitStack() as cached:
+        position, snapshots, writers = _running_at(opened), Snapshots(settings), opened.sinks.writers
+        served = None
         if position:  # the sinks' keys must be known before they can be read, and the cut only after that
-            assert live
-            plan = Recomputer(pipeline, spark, sinks, None, snapshots).from_one(live, True, may_be_part=True).plan
-            sinks.check(plan.output(pipeline.name, evolve_schema=False), plan.is_grouped)
-            position, served = _still_picture(pipeline, live, sinks.writers, position)
-
-        def layers(percentile_shift: int = 0) -> list[Recomputed]:
-            end = position.offsets if position else None
-            recomputer = Recomputer(pipeline, spark, sinks, baselines, snapshots, end, percentile_shift)
-            whole = recomputer.from_history(history, allow_partial)
-            # Where the two layers meet only in the sinks, each row is that of the layer with the higher rank.
-            return [whole] if whole.is_twin or live is None else [whole, recomputer.from_one(live, True, True)]
-
-        whole, *_ = unshifted = layers()
-        check_beginning(whole.inputs[0].plan, history, whole.inputs[0].coverage.lost, allow_partial)
-        found = Audit()
-        if whole.joint:
-            found.history_lacks, found.counted_from_topic = whole.joint.unarchived.count, whole.joint.unsettled.count
-        expected = _expected(unshifted, sinks, found)
-        if not position:
-            served = [_served(writer) for writer in sinks.writers]
-        scope = scope_of(whole, None, time_column(whole.plan, None))
-        for writer, wanted, has in zip(sinks.writers, expected, served, strict=True):
-            if has is None:
+            _fit_sinks(opened, Recount(opened, spark, None, allow_partial, snapshots).expected())
+            position, served = _still_picture(opened, spark, position)
+        recount = Recount(opened, spark, position.offsets if position else None, allow_partial, snapshots)
+        expected = recount.expected()
+        _fit_sinks(opened, expected)
+        found = Audit(history_lacks=expected.removed, counted_from_topic=expected.only_in_topic, remarks=expected.remarks)
+        compiled = expected.layers[0][1]
+        if only and compiled.grain.kind == "totals":
+            raise UsageError("an all-time total has no range to audit.\nLeave out --since and --until.")
+        only, time = only and widened(only, compiled), time_column(compiled, time)
+        frames, found.counts, seen = _evaluate(opened, expected, only, time, cached)
+        judge = AuditJudge.of(opened, expected, seen, time, only, position)
+        for writer, rows in zip(writers, served or [StoredRows.read(each, spark) for each in writers], strict=True):
+            if rows is None:
                 warn("not-audited", f"{writer.name} has no key or cannot be read, so it is not audited.")
-                continue
-            found.compared[writer.name] = len(wanted)
-            found.differences += _compare(writer, wanted, has, scope, position, found)
-        if has_percentiles(pipeline) and any(each.kind == "different" for each in found.differences):
-            low, high = (dict(zip(sinks.names, _expected(layers(n), sinks, Audit()), strict=True)) for n in (-1, 1))
-            found.differences = [d for d in found.differences if not _is_within(d, low[d.sink], high[d.sink])]
+            else:
+                _compare(writer, rows, judge.merged(frames, writer.output.key), judge, found)
+        if opened.summary.has_percentiles and found.difference_counts["different"]:
+            _allow_for_estimates(found, opened, recount, judge, only, time, cached)
         if not found.compared:
             raise PipelineError("none of the sinks can be audited. That takes a key, and the right to read.")
         return found
 
 
-def _is_within(difference: Difference, *bounds: Rows) -> bool:
-    """Whether each served value lies among those that the error of a percentile allows."""
-    expected, served, key = difference.expected, difference.served, tuple(difference.key.values())
-    if expected is None or served is None:
-        return False
-    allowed = [expected, *(rows[key].values for rows in bounds if key in rows)]
-    return all(is_among(served.get(name), [row[name] for row in allowed]) for name in expected)
+def _fit_sinks(opened: Opened, expected: Expected) -> None:
+    compiled = expected.layers[0][1]
+    opened.sinks.check(compiled.output(opened.pipeline.name, evolve_schema=False), compiled.is_grouped)
 
 
-def _running_at(pipeline: Pipeline, live: LiveReader | None) -> Position | None:
+def _evaluate(
+    opened: Opened, expected: Expected, only: TimeRange | None, time: str | None, cached: ExitStack
+) -> tuple[list[DataFrame], Counts, SeenTimes]:
+    """Each layer's rows, what became of the records, and the times of the first layer's."""
+    frames, counts, seen = [], Counts(), []
+    for reader, compiled in expected.layers:
+        frame = compiled.rows_with_windows()
+        frames.append((rows_in(only, compiled, frame, time) if only else frame).persist())
+        cached.callback(frames[-1].unpersist)
+        (collected := frames[-1].agg(F.count(F.lit(1)))).collect()
+        readings = compiled.counters.read_batch(collected)
+        own = judge_readings(reader, compiled, readings, opened.sinks.writers)
+        before = (judge_readings(*each, each[1].counters.read_batch(collected), ()) for each in expected.earlier)
+        counts += sum(before, Counts(0, own.by_step)) if expected.earlier else own
+        seen.append(seen_times(readings))
+    return frames, counts, seen[0]
+
+
+def _compare(writer: Writer, served: StoredRows, rows: DataFrame, judge: AuditJudge, found: Audit) -> None:
+    found.compared[writer.name] = row_count = rows.count()
+    for wanted, has in served.compare(rows, row_count).differing():
+        verdict = judge.verdict(writer, wanted, has)
+        if verdict == "unjudged":
+            found.unjudged += 1
+            found.compared[writer.name] -= wanted is not None
+        elif verdict != "another's":
+            found.difference_counts[verdict] += 1
+            if len(found.differences) < _MOST_DIFFERENCES_KEPT:
+                found.differences.append(_difference(writer, verdict, wanted, has))
+    order = [writer.name for writer in judge.writers]
+    found.differences.sort(key=lambda each: (order.index(each.sink), each.kind == "extra"))
+
+
+def _difference(
+    writer: Writer, kind: Literal["missing", "extra", "different"], wanted: StoredRow | None, has: StoredRow | None
+) -> Difference:
+    key = dict(zip(writer.output.key, (wanted or has or StoredRow((), {}, None)).key, strict=True))
+    values = [row and {name: value for name, value in row.values.items() if name not in key} for row in (wanted, has)]
+    return Difference(writer.name, kind, key, *values)
+
+
+def _allow_for_estimates(
+    found: Audit, opened: Opened, recount: Recount, judge: AuditJudge, only: TimeRange | None, time: str | None, cached: ExitStack
+) -> None:
+    """A served value is no difference if it lies among those that the error of a percentile allows."""
+    allowed = {(each.sink, *each.key.values()): [each.expected] for each in found.differences if each.expected and each.served}
+    for shift in (-1, 1):
+        frames, _, _ = _evaluate(opened, recount.expected(shift), only, time, cached)
+        for writer in (each for each in opened.sinks.writers if each.name in found.compared):
+            rows = judge.merged(frames, writer.output.key)
+            for row in (row for part in as_stored(writer, rows, rows.count()) for row in part):
+                allowed.get((writer.name, *row.key), []).append(row.values)
+
+    def is_within(each: Difference) -> bool:
+        rows, served = allowed.get((each.sink, *each.key.values())), each.served or {}
+        return bool(rows and all(is_among(served.get(name), [row[name] for row in rows]) for name in rows[0]))
+
+    found.difference_counts -= Counter(each.kind for each in found.differences if is_within(each))
+    found.differences = [each for each in found.differences if not is_within(each)]
+
+
+def _running_at(opened: Opened) -> Position | None:
     try:
-        position = live.announced(pipeline.name) if live else None
+        position = opened.state.announced()
     except ServerError as refusal:
         warn("position-unknown", f"cannot tell whether a stream runs, so its lag would show as a difference: {refusal}")
         return None
     return position if position and position.as_of and is_running(position, datetime.now(UTC)) else None
 
 
-def _still_picture(
-    pipeline: Pipeline, live: LiveReader, writers: list[Writer], position: Position
-) -> tuple[Position, list[Rows | None]]:
+def _still_picture(opened: Opened, spark: SparkSession, first: Position) -> tuple[Position, list[StoredRows | None]]:
     """The sinks' rows between two micro-batches, if they can be read that fast."""
-    deadline = time.monotonic() + _SECONDS_FOR_A_STILL_PICTURE
-    while True:
-        position = live.announced(pipeline.name) or position
-        served = [_served(writer) for writer in writers]
-        is_moving = any(_is_after(row, position) for rows in served for row in (rows or {}).values())
-        if not is_moving or time.monotonic() > deadline:
-            return position, served
-        time.sleep(0.1)
 
+    def look() -> tuple[Position, list[StoredRows | None]]:
+        return opened.state.announced() or first, [StoredRows.read(each, spark) for each in opened.sinks.writers]
 
-def _is_after(row: StoredRow, position: Position) -> bool:
-    return row.rank is not None and is_ours(row.rank) and written_at(row.rank, datetime.now(UTC)) > position.as_of
+    def is_still(picture: tuple[Position, list[StoredRows | None]]) -> bool:
+        return all(rows.latest_write(datetime.now(UTC)) <= picture[0].as_of for rows in picture[1] if rows)
 
-
-def _served(writer: Writer) -> Rows | None:
-    rows = writer.stored_rows() if writer.output.key and writer.mode != "appends" else None
-    return None if rows is None else {row.key: row for row in rows}
-
-
-def _expected(layers: list[Recomputed], sinks: Sinks, found: Audit) -> list[Rows]:
-    expected: list[Rows] = [{} for _ in sinks.writers]
-    for number, layer in enumerate(layers):
-        plan = layer.plan
-        sinks.check(plan.output(layer.pipeline.name, evolve_schema=False), plan.is_grouped)
-        frame = plan.rows_with_windows().persist()
-        try:
-            row_count, collected = sinks.count_rows(frame)
-            found.counts += layer.count(collected, sinks.writers)
-            ranks = layer.ranks(layer.horizon() if WINDOW in frame.columns else None)
-            ranked = frame.withColumn(RANK, ranks).drop(WINDOW)
-            for writer, rows in zip(sinks.writers, expected, strict=True):
-                for row in (
-                    (row for part in as_stored(writer, ranked, row_count) for row in part)
-                    if writer.output.key and writer.mode != "appends"
-                    else ()
-                ):
-                    if not number or row.key not in rows or _is_partial(rows[row.key]):
-                        rows[row.key] = row
-        finally:
-            frame.unpersist()
-    return expected
-
-
-def _is_partial(row: StoredRow) -> bool:
-    return standing_of(row.rank or 0, datetime.now(UTC)) == Standing.PARTIAL
-
-
-def _compare(
-    writer: Writer, expected: Rows, served: Rows, scope: Scope | str, position: Position | None, found: Audit
-) -> Iterator[Difference]:
-    def difference(
-        kind: Literal["missing", "extra", "different"], one: StoredRow | None, other: StoredRow | None
-    ) -> Difference:
-        key = dict(zip(writer.output.key, (one or other or StoredRow((), {}, None)).key, strict=True))
-        values = [
-            None if row is None else {name: value for name, value in row.values.items() if name not in key}
-            for row in (one, other)
-        ]
-        return Difference(writer.name, kind, key, *values)
-
-    for key, row in expected.items():
-        if (stored := served.get(key)) is None:
-            yield difference("missing", row, None)
-        elif not has_same_values(row, stored):
-            may_know_more = _is_partial(row) and not _is_partial(stored)
-            if may_know_more or (position and _is_after(stored, position)):
-                found.unjudged += 1
-            else:
-                yield difference("different", row, stored)
-    name, now = writer.output.pipeline, datetime.now(UTC)
-    is_shared = bool(writer.writers.keys() - {name})
-    for stored in (row for key, row in served.items() if key not in expected):
-        owner = owner_of(stored, name, writer.writers, now)
-        if owner == "other" or (owner == "unknown" and is_shared):
-            continue
-        if not isinstance(scope, str) and scope.has_time_of(stored) and not (position and _is_after(stored, position)):
-            yield difference("extra", None, stored)
-        else:
-            found.unjudged += 1
+    return retry(look, seconds=_SECONDS_FOR_A_STILL_PICTURE, until=is_still)

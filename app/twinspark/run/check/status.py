@@ -38,18 +38,17 @@ class Status:
 def status(pipeline: Pipeline, *, settings: Settings | None = None, max_lag: str = MAX_LAG) -> Status:
     """Whether the pipeline's stream is alive, and how far behind. A record that waits past `max_lag` is a problem."""
     settings, limit = settings or Settings(), parse_duration(max_lag)
-    live = live_source(pipeline).open_live_reader(settings)
-    pipeline = pipeline.as_opened(pipeline.live, live)
-    position = live.announced(pipeline.name)
-    baselines = Baselines.open(pipeline, live, Sinks(pipeline.sinks, settings))
-    newest = max(baselines.stored() if baselines else (), key=lambda each: each.cut_at, default=None)
-    is_same = bool(baselines and newest and newest.logic.is_same(baselines.follower.logic))
+    opened = Opened.open(pipeline, settings, reads="nothing")
+    live, stored, position = opened.live, opened.state.stored(), opened.state.announced()
+    assert live
+    newest = next(reversed(stored.baselines), None)
+    is_same = bool(newest and stored.has_this_logic(newest.claim))
     start = newest.cut if newest and is_same else live.first_offsets()  # where a first stream would begin
     backlog = live.backlog(position.offsets if position else start)
     if backlog is None or not pipeline.sinks:
         raise PipelineError("only a stream from a topic into sinks tells of its status.")
-    store, now = live.baseline_store(pipeline.name), datetime.now(UTC)
-    note, left = store.last_batch() if store else None, backlog.time_left(now)
+    now = datetime.now(UTC)
+    note, left = stored.last_batch, backlog.time_left(now)
     return Status(
         pipeline.name,
         running=position is not None and is_running(position, now),
@@ -60,7 +59,7 @@ def status(pipeline: Pipeline, *, settings: Settings | None = None, max_lag: str
         last_batch={"cut_at": moment_of(note.cut_at), "counts": note.counts, "range": note.range} if note else None,
         baseline=_described(newest, is_same) if newest else None,
         retention_seconds_left=None if left is None else round(left.total_seconds()),
-        problems=problems(position, backlog, limit, now, note),
+        problems=problems(position, backlog, limit, now, stored),
     )
 
 

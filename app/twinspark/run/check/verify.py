@@ -127,7 +127,7 @@ def verify(
             batch, counts, _ = as_batch(end)
         stream = _final_table(parts, identity).select(*columns(plan.columns)) if parts else batch.limit(0)
         differences = _differences(batch, stream).localCheckpoint()
-        if has_percentiles(pipeline) and identity is not None and not differences.isEmpty():
+        if summarize(pipeline, has_offsets=True).has_percentiles and identity is not None and not differences.isEmpty():
             low, high = (as_batch(end or coverage.end, shift)[0] for shift in (-1, 1))
             differences = _differences(batch, _within_error(stream, identity, batch, low, high)).localCheckpoint()
         first = differences.orderBy(to_json(F.struct(*columns(plan.columns)))).limit(SHOWN_ROWS)

@@ -20,6 +20,7 @@ from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
+import pyspark
 from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
@@ -62,6 +63,10 @@ def imports_fingerprint(steps: Sequence[Any]) -> str:
     of libraries, such as an array or the file at a Path.
     """
     return _digest(steps, with_columns=False, follows_imports=True)
+
+
+def logic_of(parts: Sequence[Any]) -> Logic:
+    return Logic(fingerprint(parts), fingerprint(parts, False), imports_fingerprint(parts), pyspark.__version__)
 
 
 def _digest(steps: Sequence[Any], with_columns: bool, follows_imports: bool) -> str:

@@ -24,12 +24,12 @@ def _shortened(message: str) -> str:
 class Heartbeat:
     """It has a thread of its own, so that a long micro-batch or a slow lookup does not look like death."""
 
-    def __init__(self, pipeline: str, reader: LiveReader, position: Position, is_sent: bool) -> None:
+    def __init__(self, pipeline: str, store: StateStore | None, position: Position) -> None:
         self.position = position
-        self._pipeline, self._reader = pipeline, reader
+        self._store = store
         self._woken, self._has_ended = threading.Event(), False
         self._thread = threading.Thread(target=self._beat, name=f"twinspark {pipeline} heartbeat", daemon=True)
-        if is_sent:
+        if store:
             self._thread.start()
 
     def update(self, position: Position) -> None:
@@ -46,12 +46,13 @@ class Heartbeat:
             self._thread.join()
 
     def _beat(self) -> None:
+        assert self._store
         while True:
             self._woken.clear()
             is_last = self._has_ended
             said_at = 0 if is_last else micros(datetime.now(UTC))
             with suppress(TwinsparkError):  # a stream needs no right to a consumer group
-                self._reader.announce(self._pipeline, replace(self.position, said_at=said_at))
+                self._store.announce(replace(self.position, said_at=said_at))
             if is_last:
                 return
             self._woken.wait(HEARTBEAT_SECONDS)

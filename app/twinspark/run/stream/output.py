@@ -56,14 +56,14 @@ class StreamOutput:
             writer.check()
         self._next_read_back = -math.inf
 
-    def handle(self, plan: Compiled, batch: MicroBatch, replay: Replay) -> None:
-        """Spark commits the micro-batch when this returns."""
+    def handle(self, plan: Compiled, batch: MicroBatch, replay: Replay, time: int) -> None:
+        """Spark commits the micro-batch when this returns. `time` is that of its ranks."""
         sinks, rows = self._sinks, batch.rows.persist()
         try:
             row_count = rows.count()  # runs every partition, as counters and stateful operators need
             readings = batch.readings()
             self.judge.judge(judge_readings(self._reader, plan, readings, sinks.writers), readings, replay)
-            if changes := replay.changes():
+            if changes := replay.changes(time):
                 self._mirror(plan, changes)
                 return
             sinks.refuse_duplicate_keys(rows, plan.unique_by)

@@ -1,4 +1,4 @@
-"""A stream's plan, from the start that its checkpoint names."""
+"""A stream's query, from the start that its checkpoint names."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -21,23 +21,29 @@ from twinspark.spark.expressions import columns
 class StreamPlan:
     def __init__(
         self,
-        pipeline: Pipeline,
+        opened: Opened,
         spark: SparkSession,
-        reader: LiveReader,
         constraints: Constraints,
+        checkpoint: Checkpoint,
         manifest: Manifest,
-        baselines: Baselines | None,
         skip_lost: bool,
     ) -> None:
-        assert constraints.snapshots
-        self.manifest, self.snapshots = manifest, constraints.snapshots
-        self._steps, self._spark, self._reader = pipeline.steps, spark, reader
+        assert constraints.snapshots and opened.live
+        self.manifest, self.snapshots, reader = manifest, constraints.snapshots, opened.live
+        self._steps, self._spark, self._reader, self._checkpoint = opened.pipeline.steps, spark, reader, checkpoint
+        self._seen: list[tuple[DataFrame, StoredFrame | None]] = []  # with where it is from, if it has no copy yet
+
+        def read(frame: StoredFrame) -> DataFrame:
+            copy = checkpoint.copy_of(manifest, frame)
+            self._seen.append((opened.state.read(spark, frame), frame) if copy is None else (copy, None))
+            return self._seen[-1][0]
+
         baseline = manifest.continued
-        earlier = baselines.partials(spark, baseline, as_stream=True) if baselines and baseline else None
-        self._seen_keys = earlier.keys if earlier else []
+        earlier = baseline and partials_of(baseline, read, opened.state.read(spark, baseline.totals, as_stream=True))
         self._constraints = replace(constraints, continues=earlier, compares_copies=manifest.compares_copies)
-        self._handover = after_the_cut(baseline) if baseline else None
-        presum = None if self._handover else presum_for([*reader.steps, *pipeline.steps])
+        self._matching = baseline and matching_after(baseline, read)
+        is_matched = self._matching and self._matching.identity.by != "place"
+        presum = None if is_matched else presum_for([*reader.steps, *self._steps])
         self._request = ReadRequest(manifest.start_offsets, presum=presum, skip_lost=skip_lost)
         # State has the types of the schema that it was built from, so newer records are resolved to that one.
         self.plan, latest = self._with_schema(manifest.layout), reader.schema_version()
@@ -55,21 +61,23 @@ class StreamPlan:
             self._steps,
             self._constraints,
             gathers_rejects=not has_offsets,
-            handover=self._handover,
+            matching=self._matching,
         )
 
     def hold(self) -> DataFrame:
         """The rows with their ranks. Caches what each micro-batch needs, until `release`."""
-        for keys in self._seen_keys:
-            keys.persist()
+        for rows, origin in self._seen:
+            rows.persist()
+            if origin:
+                self._checkpoint.keep_copy(self.manifest, origin, rows)
         window = self.plan.window() if self.manifest.has_partial_windows else None
         return self.plan.frame.select(
             *columns(self.plan.columns), stream_ranks(window, self.manifest.whole_from).alias(RANK)
         )
 
     def release(self) -> None:
-        for keys in self._seen_keys:
-            keys.unpersist()
+        for rows, _ in self._seen:
+            rows.unpersist()
 
     def as_batch(
         self, start: Offsets, end: Offsets, changes: Literal["every", "latest"], **constraints: Any
@@ -78,4 +86,4 @@ class StreamPlan:
         earlier = self._constraints.continues
         changed = replace(self._constraints, continues=earlier and replace(earlier, totals=None), **constraints)
         records = self._reader.read(self._spark, ReadRequest(start, end, changes=changes))
-        return records, compile_steps(self._reader, records, self._steps, changed, handover=self._handover)
+        return records, compile_steps(self._reader, records, self._steps, changed, matching=self._matching)

@@ -88,11 +88,11 @@ class Replay:
             return counts
         return Counts(counts.read, counts.by_step - _late(counts) + _late(again))
 
-    def changes(self) -> Changes | None:
+    def changes(self, time: int) -> Changes | None:
         """For a change log. Only a batch can choose each key's last record."""
         if not is_change_log(self.reader.source):
             return None
-        rank = micros(self.checkpoint.time_of(self.number, self.planned.manifest)) + stream_rank_offset(Standing.OPEN)
+        rank = time + stream_rank_offset(Standing.OPEN)
         return Changes(self.reader, *self._plan(self._start(), self._end, "latest"), rank)
 
 

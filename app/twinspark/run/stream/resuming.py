@@ -13,12 +13,9 @@ from twinspark.run.write.sinks import Sinks
 
 
 def describe(pipeline: Pipeline, reader: LiveReader, sinks: Sinks, start: Offsets) -> Manifest:
-    steps = [*reader.steps, *pipeline.steps, reader.choices()]
-    identity = {"steps": fingerprint(steps), **sinks.identity(), **reader.identity()}
+    logic = logic_of([*reader.steps, *pipeline.steps, reader.choices()])
     offsets = {str(partition): offset for partition, offset in start.items()}
-    return Manifest(
-        identity, fingerprint(steps, with_columns=False), pyspark.__version__, reader.schema_version(), offsets
-    )
+    return Manifest(sinks.identity() | reader.identity(), logic, reader.schema_version(), offsets)
 
 
 def refuse_changes(checkpoint: Checkpoint, stored: Manifest, now: Manifest) -> None:
@@ -46,11 +43,12 @@ def refuse_changed_imports(checkpoint: Checkpoint, now: str) -> None:
         )
 
 
-def check_nothing_lost(reader: LiveReader, resume: Offsets, skip_lost: bool) -> None:
+def lost_since(reader: LiveReader, resume: Offsets) -> list[str]:
     first = reader.first_offsets()
-    lost = [
-        f"partition {p}, offsets {resume.get(p, 0)} to {first[p] - 1}" for p in first if resume.get(p, 0) < first[p]
-    ]
+    return [f"partition {p}, offsets {resume.get(p, 0)} to {first[p] - 1}" for p in first if resume.get(p, 0) < first[p]]
+
+
+def refuse_lost(reader: LiveReader, lost: list[str], skip_lost: bool) -> None:
     message = f"{reader.label} has lost records that the stream had not read: {'; '.join(lost)}."
     if lost and not skip_lost:
         raise PartialDataError(f"{message}\nTo go on without them: --skip-lost")

@@ -20,6 +20,8 @@ from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.display.text import plural
 from twinspark.errors import CheckpointError, PipelineError, TwinsparkError, UsageError
+from twinspark.model import clock
+from twinspark.model.planner import continuing
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros
 from twinspark.model.pipeline import Pipeline, is_change_log
@@ -45,12 +47,8 @@ from twinspark.spark.errors import translated_errors
 from twinspark.spark.session import check_session, get_spark
 
 
-def live_source(pipeline: Pipeline) -> LiveSource:
-    if pipeline.live is None:
-        raise PipelineError(
-            f'pipeline "{pipeline.name}" has no live topic, so it is batch only.\nGive it live=Topic(...).'
-        )
-    return pipeline.live
+
+log = logging.getLogger(__name__)
 
 
 class Stream:
@@ -97,11 +95,12 @@ class Stream:
         self._snapshots = Snapshots(self._settings)
         self._supervisor: Supervisor | None = None
         self._first_batch: Result | None = None
+        self._plan_lines: list[str] = []
         self._late_reported, self._skip_lost = 0, skip_lost
         with ExitStack() as resources, translated_errors(), collecting_warnings(self._warnings):
-            self._connect(pipeline)
+            self._connect(pipeline, same_logic)
             pipeline, reader, sinks = self.pipeline, self._reader, self._sinks
-            first_offsets, self._coverage = reader.starting_offsets(start), reader.coverage()
+            first_offsets, self._facts = reader.starting_offsets(start), facts_of(reader)
             if not dry_run:
                 resources.enter_context(self.checkpoint.locked())
             if metrics_port is not None and not dry_run:
@@ -116,30 +115,30 @@ class Stream:
                 resuming.describe(pipeline, reader, sinks, first_offsets),
                 resuming.imported_code(pipeline, reader),
             )
-            self._baselines = (
-                Baselines.open(pipeline, reader, sinks, same_logic) if sinks or needs_baseline(pipeline) else None
-            )
-            stored = None if rebuild else self.checkpoint.manifest()
+            stored = None if rebuild else self.checkpoint.manifest(pipeline)
             self.is_resumed = stored is not None
             if stored:
                 resuming.refuse_changes(self.checkpoint, stored, described)
                 if not same_logic:
                     resuming.refuse_changed_imports(self.checkpoint, imported)
-                planned = self._resume(stored, described, start)
+                planned = self._resume(stored, described, start, dry_run)
             else:
                 planned = self._begin(described, start, rebuild, dry_run)
             if prune and not (self._first_batch and self._first_batch.writes):
                 raise UsageError("this stream runs no batch as it starts, so it cannot prune. Run: batch --prune")
-            sinks = self._sinks  # a first batch may have changed them
             self._result = Result(
-                planned.plan.columns, Counts(), planned=self._check_sinks(planned), warnings=self._warnings
+                planned.plan.columns, Counts(), planned=self._check_sinks(planned), plan=self._plan_lines, warnings=self._warnings
             )
             if dry_run:
                 return
             rejects = (
                 RejectsWriter.open(pipeline.named_rejects, reader, pipeline.live, self._settings) if sinks else None
             )
-            sinks.create()
+            sinks.create(has_baseline=planned.manifest.baseline is not None)
+            state, is_new = self._opened.state, planned.manifest is not stored and not planned.manifest.baseline
+            if sinks and (is_new or not state.stored().claims):
+                state.prepare()
+                state.claim(planned.manifest.began_at)
             if planned.manifest is not stored:
                 planned.manifest = replace(planned.manifest, identity=described.identity | sinks.identity())
                 self.checkpoint.start_afresh(planned.manifest)
@@ -151,29 +150,27 @@ class Stream:
                 self._result.rejects, self._result.rejects_topic = first.rejects, first.rejects_topic
                 self._result.rejected_amounts = first.rejected_amounts
             self._supervisor = Supervisor(
-                pipeline.name, reader, self.checkpoint, self._baselines, self._output, self._plan, planned, once
+                self._opened, self.checkpoint, self._output, self._plan, self._run_batch, planned, once
             )
             self._resources = resources.pop_all()
 
-    def _connect(self, pipeline: Pipeline) -> None:
-        self._reader = live_source(pipeline).open_live_reader(self._settings)
-        self.pipeline = pipeline.as_opened(pipeline.live, self._reader)
-        self._sinks = sinks = Sinks(pipeline.sinks, self._settings).connect()
+    def _connect(self, pipeline: Pipeline, same_logic: bool) -> None:
+        self._opened = opened = Opened.open(pipeline, self._settings, "live", same_logic)
+        assert opened.live
+        self.pipeline, self._reader, self._sinks, sinks = opened.pipeline, opened.live, opened.sinks, opened.sinks
+        opened.refuse_other_owners()
         if appended := [writer.name for writer in sinks.writers if writer.mode == "appends"]:
             raise PipelineError(
                 f"{appended[0]} can only be appended to, so a stream would repeat rows there.\n"
                 "Stream to PostgreSQL, MariaDB, Cassandra, Kafka or Parquet files."
             )
-        prepare_keys(self._reader, pipeline.steps, sinks.writers)
         if sinks:
             RejectsWriter.warn_if_impossible(pipeline.named_rejects, self._reader)
 
     def _plan(self, manifest: Manifest, snapshots: Snapshots | None = None) -> StreamPlan:
         self._snapshots = snapshots or self._snapshots
-        constraints = constraints_for(self.pipeline, self._sinks.writers, self._coverage, self._snapshots)
-        return StreamPlan(
-            self.pipeline, self._spark, self._reader, constraints, manifest, self._baselines, self._skip_lost
-        )
+        constraints = constraints_for(self.pipeline, self._sinks.writers, self._facts.coverage, self._snapshots)
+        return StreamPlan(self._opened, self._spark, constraints, self.checkpoint, manifest, self._skip_lost)
 
     def _check_sinks(self, planned: StreamPlan) -> list[str]:
         plan = planned.plan
@@ -188,52 +185,62 @@ class Stream:
         check_stream_keys(plan, self._sinks.writers)
         return created
 
-    def _resume(self, stored: Manifest, described: Manifest, start: str | None) -> StreamPlan:
+    def _resume(self, manifest: Manifest, described: Manifest, start: str | None, dry_run: bool) -> StreamPlan:
         if start:
             warn("start-ignored", f"the stream goes on from its checkpoint. To start it anew from {start}: --rebuild")
-        if self._baselines and (newer := newer_baseline(self._baselines, stored, self._baselines.stored())):
-            return self._plan(from_baseline(described, newer))
-        follower = self._baselines and replace(self._baselines.follower, ignores_imports=True)
-        continued = stored.continued
-        if not (follower and follower.may_use(continued)) if continued else needs_baseline(self.pipeline):
+        stored, continued = self._opened.state.stored(), manifest.continued
+        newer = newer_baseline(self.pipeline.name, stored, manifest, self._reader)
+        if continued and not (newer or replace(stored, ignores_imports=True).may_use(continued)):
             raise CheckpointError(
-                f"the checkpoint {self.checkpoint} cannot be resumed, because the history or the handover differs.\n"
+                f"the checkpoint {self.checkpoint} cannot be resumed, because the history, key or handover differs.\n"
                 "To discard it and compute everything again: --rebuild"
             )
-        resuming.check_nothing_lost(self._reader, self.checkpoint.next_offsets(stored, self._reader), self._skip_lost)
-        planned = self._plan(stored)
-        if self.pipeline.is_split and planned.plan.is_mergeable and not stored.baseline:
-            warn(
-                "no-baseline",
-                "this stream's windows hold only the topic's records, and not yet history's. Run a batch.",
-            )
-        return planned
+        lost = [] if newer else resuming.lost_since(self._reader, self.checkpoint.next_offsets(manifest, self._reader))
+        # Only a batch has what the state lacks: history, the records that retention took, or a killed batch's rows.
+        needs_history = self._opened.summary.layers is Layers.MATCHED and not newer and (not continued or (lost and not self._skip_lost))
+        if needs_history or (stored.unwritten and stored.sinks):
+            self._start_with_batch(self._plan(described), dry_run)
+            newer = newer_baseline(self.pipeline.name, self._opened.state.stored(), replace(manifest, is_partial=bool(needs_history) or manifest.is_partial), self._reader)
+        if newer:
+            self._plan_lines += continuing(newer, self._facts).lines()
+            return self._plan(from_baseline(described, newer))
+        is_read = self.checkpoint.last_commit(manifest) >= 0
+        if continued and not is_read and all(each.cut_at != continued.cut_at for each in (*stored.baselines, *stored.inherited)):
+            return self._begin(described, None, False, dry_run)
+        resuming.refuse_lost(self._reader, lost, self._skip_lost or (dry_run and bool(needs_history)))
+        self._plan_lines.append(f"read {self._reader.label}: from the checkpoint")
+        return self._plan(manifest)
 
     def _begin(self, described: Manifest, start: str | None, rebuild: bool, dry_run: bool) -> StreamPlan:
-        pipeline, reader, coverage, baselines = self.pipeline, self._reader, self._coverage, self._baselines
-        skipped = {partition: offset for partition, offset in described.start_offsets.items() if offset}
-        missing = coverage.lost if coverage.is_selection and not start else skipped
-        plain = self._plan(from_offsets(described, coverage, start, lacks_records=bool(missing)))
-        if baselines and (plain.plan.is_mergeable or needs_baseline(pipeline)):
-
-            def run_batch() -> None:
-                if not dry_run:
-                    self._check_sinks(plain)  # what a stream would refuse is refused before the batch writes
-                self._first_batch = Batch(pipeline, self._settings, replace(self._batch_options, dry_run=dry_run)).run(
-                    self._spark
-                )
-                self._sinks = baselines.sinks = Sinks(pipeline.sinks, self._settings).connect()
-
-            is_wanted = pipeline.is_split or bool(coverage.lost) or reader.may_be_compacted()
-            if found := first_baseline(baselines, start, is_wanted, rebuild, run_batch):
-                return self._plan(from_baseline(described, found))
-            if dry_run and self._first_batch:
+        state, options, now = self._opened.state, self._batch_options, self._facts.coverage.cut_at
+        start_at = None if start in (None, "earliest") else micros(now if start == "latest" else parse_moment(str(start)))
+        plain = self._plan(described)
+        summary, sources = plain.plan.refine(self._opened.summary), Sources(live=self._facts)
+        asked = Asked(is_stream=True, start=described.start_offsets, start_at=start_at, rebuild=rebuild)
+        plan = choose(summary, sources, state.stored(), replace(asked, sink_ids=state.sink_ids()))
+        self._plan_lines += plan.lines()
+        if plan.batch_first:
+            log.info("Running a batch first, as %s", plan.batch_first)
+            self._start_with_batch(plain, dry_run)
+            if dry_run:
                 return plain
-        refuse_split_total(pipeline, plain.plan)
-        check_beginning(
-            plain.plan, reader, missing, may_write_partial=self._batch_options.allow_partial or not self._sinks
-        )
+            plan = choose(summary, sources, state.stored(), replace(asked, has_run_batch=True))
+        refuse_missing(plan, options.allow_partial or not self._sinks)
+        manifest = from_plan(described, plan, state.time_after_others(clock.now()))
+        if plan.baseline:
+            return self._plan(manifest)
+        plain.manifest = manifest
         return plain
+
+    def _start_with_batch(self, plain: StreamPlan, dry_run: bool) -> None:
+        if not dry_run:
+            self._check_sinks(plain)  # what a stream would refuse is refused before the batch writes
+        self._first_batch = self._run_batch(dry_run)
+        self._plan_lines += self._first_batch.plan
+        self._sinks.reconnect()  # it may have created them
+
+    def _run_batch(self, dry_run: bool = False) -> Result:
+        return Batch(self.pipeline, self._settings, replace(self._batch_options, dry_run=dry_run)).run(self._spark)
 
     @property
     def result(self) -> Result:
@@ -279,10 +286,9 @@ class Stream:
         now, baseline, backlog, is_healthy = datetime.now(UTC), supervisor.planned.manifest.continued, None, False
         position = replace(supervisor.heartbeat.position, problems=supervisor.problems)
         with suppress(TwinsparkError):  # the gauges are then missing, which an alert can tell
-            backlog, store = self._reader.backlog(position.offsets), self._reader.baseline_store(self.pipeline.name)
+            backlog, stored = self._reader.backlog(position.offsets), self._opened.state.stored()
             alive = replace(position, said_at=0 if position.failure else micros(now))
-            note = store.last_batch() if store else None
-            is_healthy = not problems(alive, backlog or Backlog(0), parse_duration(MAX_LAG), now, note)
+            is_healthy = not problems(alive, backlog or Backlog(0), parse_duration(MAX_LAG), now, stored)
         baseline_at = baseline.cut_at if baseline else None
         return StreamReadings(supervisor.counts, self._output.writes, position, backlog, baseline_at, is_healthy)
 
@@ -296,11 +302,10 @@ class Stream:
 
     def _warn_of_late_records(self, supervisor: Supervisor) -> None:
         if (late := supervisor.counts.late) > self._late_reported:
-            has_handover = (baseline := supervisor.planned.manifest.continued) and baseline.handover
             message = (
                 f"{plural(late - self._late_reported, 'record')} came more than {self.pipeline.lateness} late"
-                f"{', or with a time before the handover' if has_handover else ''}, and the stream left them out. "
-                "A batch over a source that holds them puts them in."
+                f"{', or may be in history already' if self._opened.summary.layers is Layers.MATCHED else ''}, and "
+                "the stream left them out. A batch puts in those that count."
             )
             with collecting_warnings(self._warnings):
                 warn("late-records", message)

@@ -16,6 +16,7 @@ from twinspark.config.notices import for_another_thread
 from twinspark.errors import ServerError, TwinsparkError
 from twinspark.model.baseline import Baseline
 from twinspark.model.baseline_store import Position
+from twinspark.model import clock
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros, moment_of
 from twinspark.model.source import LiveReader
@@ -43,31 +44,38 @@ class _Outdated(Exception):
 class Supervisor:
     def __init__(
         self,
-        name: str,
-        reader: LiveReader,
+        opened: Opened,
         checkpoint: Checkpoint,
-        baselines: Baselines | None,
         output: StreamOutput,
         make_plan: Callable[[Manifest, Snapshots], StreamPlan],
+        run_batch: Callable[[], Result],
         planned: StreamPlan,
         once: bool,
     ) -> None:
-        self._name, self._reader, self._checkpoint, self._baselines = name, reader, checkpoint, baselines
-        self._output, self._make_plan, self._once = output, make_plan, once
+        assert opened.live
+        name = self._name = opened.pipeline.name
+        self._reader, self._state, self._checkpoint = opened.live, opened.state, checkpoint
+        self._output, self._make_plan, self._run_batch, self._once = output, make_plan, run_batch, once
         self._earlier_counts, self._earlier_rows = Counts(), 0
+        self._stored = self._state.stored()
         self._failure: Exception | None = None
-        self._written: tuple[Manifest, int] | None = None  # the last micro-batch
-        self._noted: tuple[Manifest, int] | None = None
+        self._written: tuple[Manifest, int, int] | None = None  # the last micro-batch, and its time
+        self._noted: tuple[Manifest, int, int] | None = None
         self._reading_changes: list[str] = []
         self._next_schema_check = self._next_look_for_a_mend = 0.0
         self._told: list[str] = []
         self._moving, self._woken, self._is_stopping = threading.Lock(), threading.Event(), False
         self._check_schema()
         self._look_for_a_mend()
-        position = self._position_after(planned.manifest, checkpoint.last_commit(planned.manifest))
+        last = checkpoint.last_commit(planned.manifest)
+        as_of = micros(checkpoint.time_of(last, planned.manifest)) if last >= 0 else 0
+        position, now = self._position_after(planned.manifest, last, as_of), clock.now()
+        # No rank goes backwards: where an earlier run's clock was ahead, each micro-batch comes just after the last.
+        ahead = max(as_of, self._state.time_after_others(now) if output.has_sinks else 0)
+        self._latest_time = ahead + (last + 1) * 1000 if ahead > micros(now) else 0
         self._start(planned)
         # A stream that only shows its rows must not pass for the one that serves them.
-        self.heartbeat = Heartbeat(name, reader, position, is_sent=output.has_sinks and bool(planned.manifest.start))
+        self.heartbeat = Heartbeat(name, self._state.store if output.has_sinks else None, position)
         self._thread = threading.Thread(target=for_another_thread(self._watch), name=f"twinspark {name}", daemon=True)
         self._thread.start()
 
@@ -80,8 +88,13 @@ class Supervisor:
             if self._newer(planned.manifest):
                 self._woken.set()
                 raise _Outdated
-            self._output.handle(planned.plan, batch, replay(batch.number))
-            self._written = planned.manifest, batch.number
+            by_the_clock = micros(self._checkpoint.time_of(batch.number, planned.manifest))
+            latest = max(self._latest_time, self._stored.latest_time if self._output.has_sinks else 0)
+            as_of = by_the_clock if by_the_clock >= latest // 1000 * 1000 else clock.not_before(0, latest) // 1000 * 1000
+            if as_of > by_the_clock:
+                batch = replace(batch, rows=batch.rows.withColumn(RANK, F.col(RANK) + (as_of - by_the_clock)))
+            self._output.handle(planned.plan, batch, replay(batch.number), as_of)
+            self._written, self._latest_time = (planned.manifest, batch.number, as_of), as_of
             self._woken.set()
 
         folder = self._checkpoint.spark_folder(planned.manifest)
@@ -121,12 +134,18 @@ class Supervisor:
             self.batches.count_finished()
 
     def _newer(self, manifest: Manifest) -> Baseline | None:
-        if self._baselines is None:
-            return None
         try:
-            return newer_baseline(self._baselines, manifest, self._baselines.store.baselines())
+            self._stored = self._state.stored()
+            return newer_baseline(self._name, self._stored, manifest, self._reader)
         except ServerError:  # an outage is the query's to survive or report
             return None
+
+    def _finish_a_killed_batch(self) -> None:
+        """The stream has written that batch's open rows. Its closed windows and stale rows are left."""
+        stored = self._stored
+        if stored.unwritten and stored.sinks and clock.now() - moment_of(stored.baselines[-1].cut_at) > LONGEST_BATCH:
+            log.info("Running a batch, as the last one did not finish writing")
+            self._run_batch().release()
 
     def _watch(self) -> None:
         next_look = 0.0
@@ -145,6 +164,7 @@ class Supervisor:
                         return
                     if is_outdated or (time.monotonic() >= next_look and not self._once):
                         self._move_if_outdated(is_outdated)
+                        self._finish_a_killed_batch()
                         self._check_schema()
                         self._look_for_a_mend()
                         next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
@@ -186,8 +206,7 @@ class Supervisor:
         self._earlier_counts, self._earlier_rows = counts, rows
         gc.collect()  # Py4J's objects refer to themselves, and until they are collected the JVM keeps the old plan
 
-    def _position_after(self, manifest: Manifest, number: int) -> Position:
-        as_of = micros(self._checkpoint.time_of(number, manifest)) if number >= 0 else 0
+    def _position_after(self, manifest: Manifest, number: int, as_of: int) -> Position:
         return Position(self._checkpoint.end_of(number, manifest, self._reader), as_of, said_at=0)
 
     def _note_position(self) -> None:
@@ -218,9 +237,7 @@ class Supervisor:
         """For a pipeline whose batch leaves no baseline to start afresh from."""
         if self._output.judge.problems and time.monotonic() >= self._next_look_for_a_mend:
             self._next_look_for_a_mend = time.monotonic() + _SECONDS_BETWEEN_LOOKS_FOR_A_MEND
-            with suppress(TwinsparkError):
-                store = self._reader.baseline_store(self._name)
-                self._output.judge.note_batch(store.last_batch() if store else None)
+            self._output.judge.note_batch(self._stored.last_batch)
 
     def wait(self, seconds: float) -> bool:
         """Returns whether the stream has ended, and raises whatever made it fail."""

@@ -1,4 +1,4 @@
-"""The rules of `twinspark.model.standing` and `twinspark.model.rank`, as columns."""
+"""Ranks, as columns."""
 
 from typing import Any
 
@@ -24,18 +24,18 @@ def seen_times(readings: Readings) -> SeenTimes:
     return SeenTimes(times.get("first"), times.get("last"), first_in)
 
 
-def batch_ranks(coverage: Coverage, horizon: Horizon | None, can_grow: bool) -> Column:
-    """For a frame that has WINDOW if there is a horizon. A row that depends on no window is final."""
-    final, still_open, partial = (F.lit(batch_rank(coverage.cut_at, standing)) for standing in Standing)
-    if horizon is None:
-        return still_open if can_grow else final
-    is_cut = F.unix_micros(F.col(WINDOW)["start"]) < horizon.whole_from
-    is_open = F.unix_micros(F.col(WINDOW)["end"]) > horizon.whole_until
-    return (
-        F.when(is_cut & ~(is_open & F.lit(horizon.open_is_whole)), partial)
-        .when(is_open, batch_rank(coverage.cut_at, horizon.past_the_end))
-        .otherwise(final)
-    )
+
+
+def window_bounds() -> tuple[Column, Column]:
+    return F.unix_micros(F.col(WINDOW)["start"]), F.unix_micros(F.col(WINDOW)["end"])
+
+
+def batch_ranks(time: int, plan: Plan, summary: Summary, has_windows: bool) -> Column:
+    """A row that depends on no window is final, unless it is a total or a change log may yet replace it."""
+    can_grow = summary.has_changes or summary.rows_are == "totals"
+    standings = plan.standings(*window_bounds()) if has_windows and not summary.has_changes else []
+    otherwise = F.lit(batch_rank(moment_of(time), Standing.OPEN if can_grow else Standing.FINAL))
+    return F.coalesce(*(F.when(holds, batch_rank(moment_of(time), then)) for holds, then in standings), otherwise)
 
 
 def stream_ranks(window: Column | None, whole_from: int) -> Column:

@@ -1,0 +1,216 @@
+"""The one function that decides which records count, and which rows a run has whole. Times are in microseconds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from twinspark.model.gaps import gaps
+
+_NOTHING_SEEN = SeenTimes()
+
+
+@dataclass(frozen=True)
+class Asked:
+    only: TimeRange | None = None  # a backfill's range
+    allow_partial: bool = False
+    prune: bool = False
+    has_new_sinks: bool = False  # they are known to hold no row
+    expects_baseline: bool = False  # the sinks say that a batch has left one
+    # For a stream with no checkpoint:
+    is_stream: bool = False
+    start: Offsets = field(default_factory=dict)  # where it begins if it goes on from no baseline
+    start_at: int | None = None  # the time that the user has chosen for that
+    rebuild: bool = False
+    sink_ids: list[str] = field(default_factory=list)
+    has_run_batch: bool = False
+
+
+def choose(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked) -> Plan:
+    """A run asks again once it has learnt more of its sources. That changes what is missing, and not what it reads."""
+    history, live = sources.history, sources.live
+    _refuse_parts_of_a_total(pipeline, is_live_alone=history is None and not asked.is_stream)
+    if asked.is_stream:
+        assert live
+        plan = _for_stream(pipeline, live, stored, asked)
+    elif history and live and pipeline.layers is Layers.MATCHED:
+        plan = _matched(pipeline, history, live, sources, stored, asked)
+    else:
+        plan = _from_one(pipeline, sources, stored, asked)
+    if stored.has_other_topic and live and pipeline.rows_are in ("windows", "totals") and not plan.batch_first:
+        why = f"{live.label} was deleted and created again, so the result may lack records that earlier runs counted."
+        plan = replace(plan, missing=(Missing("purge", why=why), *plan.missing))
+    return plan
+
+
+def _refuse_parts_of_a_total(pipeline: Summary, is_live_alone: bool) -> None:
+    if pipeline.layers is Layers.MATCHED and not pipeline.is_mergeable:
+        raise PipelineError(
+            "history and live data can be joined only at the first step that combines records, and it must be "
+            "steps.aggregate. Before it, a function may not de-duplicate, sort or use a window function.\n"
+            "Use steps.deduplicate instead."
+        )
+    if pipeline.layers is Layers.APART and pipeline.rows_are == "totals" and not is_live_alone:
+        raise PipelineError(
+            "this all-time total cannot take history from one source and live data from another: each would overwrite "
+            "the other with a part of the total.\nUse steps.aggregate, and a topic of events as live=. Or, if it groups "
+            'by a window, declare that in steps.sql or steps.custom: by=["day", "currency"], window="1 day", '
+            'time="paid_at"'
+        )
+
+
+def _all_of(source: Literal["history", "live"], facts: SourceFacts, reason: str = "all that it has") -> Segment:
+    return Segment(source, facts.label, reason, facts.coverage.start, facts.coverage.end)
+
+
+def continuing(baseline: Baseline, live: SourceFacts) -> Plan:
+    stored = Segment("live", live.label, f"the baseline of {shown_time(baseline.cut_at)}", end=baseline.cut)
+    rest = Segment("live", live.label, "after the baseline", baseline.cut, live.coverage.end)
+    edge = Missing("edge", TimeRange(end=baseline.whole_from))
+    return Plan((rest,), (stored,), (edge,), baseline, baseline.closed_until)
+
+
+def _for_stream(pipeline: Summary, live: SourceFacts, stored: Stored, asked: Asked) -> Plan:
+    coverage = live.coverage
+    if asked.start_at is not None and pipeline.layers is Layers.MATCHED:
+        raise UsageError("this stream goes on from its history, so it takes no --start.")
+    if pipeline.has_baselines and pipeline.is_mergeable and asked.start_at is None:
+        found = stored.best(coverage.lost)
+        fits = found is not None and (not stored.sinks or found.sink_ids == asked.sink_ids)
+        reasons = {
+            "it was asked to rebuild": asked.rebuild,
+            "the last batch did not finish writing": stored.unwritten,
+            "the sinks have rows of other steps": stored.fence(),
+            "it needs history": not fits and pipeline.layers is Layers.MATCHED,
+            "the topic may have lost records": not fits and (coverage.lost or live.may_be_compacted),
+        }
+        is_served = bool(stored.sinks) or pipeline.layers is Layers.MATCHED
+        why = next((why for why, holds in reasons.items() if holds), "")
+        if why and is_served and not asked.has_run_batch:
+            return Plan((), batch_first=why)
+        if found and is_served and (fits or asked.has_run_batch):
+            return continuing(found, live)
+        if pipeline.layers is Layers.MATCHED:
+            raise ServerError("the baseline that this stream needs has gone as it started.\nStart it again.")
+    skipped = {partition: offset for partition, offset in asked.start.items() if offset}
+    skipped = coverage.lost if coverage.is_selection and asked.start_at is None else skipped
+    # A window that began before the first record to be read is only a part, and must not replace a whole one.
+    clues = [asked.start_at, *map(micros, filter(None, [coverage.since, *coverage.lost_arrived_by.values()]))]
+    whole_from = max((clue for clue in clues if clue is not None), default=micros(coverage.cut_at))
+    missing = _lost_beginning(pipeline, live, skipped, whole_from if skipped else -FOREVER)
+    return Plan((replace(_all_of("live", live), start=asked.start),), missing=tuple(missing))
+
+
+def _lost_beginning(pipeline: Summary, source: SourceFacts, skipped: Offsets, whole_from: int) -> Iterator[Missing]:
+    """`skipped` has the first offset that is read, for each partition whose earlier records are not."""
+    # A change may be to a row of any age, so no window of a change log is known to be whole without the beginning.
+    needs_everything = pipeline.rows_are == "totals" or (source.is_change_log and pipeline.rows_are == "windows")
+    if needs_everything and pipeline.rows_are == "windows" and source.coverage.since:
+        why = (
+            f"{source.label} is a change log, so with since= one changed row of an earlier window would replace that "
+            "window's total."
+        )
+        yield Missing("gap", why=why, advice="Use batch --since instead. To write anyway: --allow-partial")
+    why = ""
+    if skipped and (pipeline.rows_are != "records" or not pipeline.is_understood or source.is_change_log):
+        covered = ", ".join(f"partition {partition} from offset {offset}" for partition, offset in skipped.items())
+        was_deleted = skipped.keys() & source.coverage.lost.keys()
+        cause = "has lost its beginning" if was_deleted else "is not read from its beginning"
+        why = f"{source.label} {cause}, so the result covers only {covered}."
+    if why and needs_everything:
+        yield Missing("gap", why=why, advice="To write a partial total anyway: --allow-partial")
+    elif why or whole_from > -FOREVER:
+        yield Missing("edge", TimeRange(end=whole_from), why)
+
+
+def _from_one(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked) -> Plan:
+    source = sources.history or sources.live
+    assert source
+    coverage, seen, lateness = source.coverage, source.times or _NOTHING_SEEN, pipeline.lateness
+    has_all_layers = pipeline.layers is Layers.ONE
+    is_continued = pipeline.has_baselines and has_all_layers and sources.history is None
+    if is_continued and pipeline.rows_are == "totals" and coverage.lost:
+        if (earlier := stored.best(coverage.lost)) and not earlier.is_partial:
+            return continuing(earlier, source)
+
+    # Such a batch has seen all that a stream has, so an open window goes to whichever of them looked last.
+    is_whole_log = coverage.is_log and has_all_layers and not coverage.is_selection
+    known = lost_before(stored.time_bounds if is_continued else (), coverage.lost)
+    whole_from = _whole_from(coverage, seen, lateness, is_whole_log, known)
+    closed_until = -FOREVER
+    if seen.last is not None:  # a window is closed only once a record for it would be late
+        closed_until = seen.last - (lateness if coverage.is_log or pipeline.has_live else 0)
+        closed_until = min(closed_until, micros(coverage.until) - lateness if coverage.until else FOREVER)
+    if asked.only and (asked.allow_partial or not coverage.is_log):
+        # The user says that the source has all of the range. That closes no window which may still grow.
+        whole_from = min(whole_from, asked.only.start)
+        long_ago = -FOREVER if pipeline.has_live else micros(coverage.cut_at) - lateness
+        closed_until = max(closed_until, min(asked.only.end, long_ago))
+    missing = list(_lost_beginning(pipeline, source, coverage.lost, whole_from))
+    if not is_whole_log and seen.last is not None:
+        missing.append(Missing("edge", TimeRange(start=closed_until)))
+    if sources.history is None and not has_all_layers and pipeline.rows_are == "totals":
+        why = "without its history, the live topic holds only a part of the total."
+        missing.insert(0, Missing("gap", why=why, advice="Leave out --from-live."))
+    read = _all_of("history" if sources.history else "live", source)
+    return Plan((read,), missing=tuple(missing), closed_until=closed_until, has_all_layers=has_all_layers)
+
+
+def _whole_from(coverage: Coverage, seen: SeenTimes, lateness: int, begins_whole: bool, known: Mapping[int, int]) -> int:
+    """The event time from which the source lacks no record. `known` bounds the times that each partition has lost."""
+    # Late records make a log seem to begin earlier than it does.
+    margin = lateness if coverage.is_log else 0
+    bounds = [-FOREVER if begins_whole or seen.first is None else seen.first + margin]
+    bounds += [micros(coverage.since)] if coverage.since else []
+    for partition in coverage.lost:
+        first, arrived = seen.first_in.get(partition), coverage.lost_arrived_by.get(partition)
+        # Event times alone would let one stray record move the cut. With no clue, any window may have lost records.
+        clues = [*([] if first is None else [first + margin]), *([micros(arrived)] if arrived else [])]
+        bounds.append(min(max(clues, default=FOREVER), known.get(partition, FOREVER)))
+    return max(bounds)
+
+
+def history_from(sources: Sources, asked: Asked, rows_are: str) -> int | None:
+    """Where history is known to have begun. None if the sinks may have counted records from before it."""
+    assert sources.live and sources.matches
+    known, times = sources.earlier and sources.earlier.history_from, sources.matches.history_times
+    first = times.start if times else None
+    is_vouched_for = asked.only and first is not None and asked.only.start <= first < asked.only.end
+    if is_vouched_for or (asked.allow_partial and (rows_are == "totals" or asked.prune or first is None)):
+        return first
+    if known is None:
+        return first if rows_are == "totals" or asked.has_new_sinks or not sources.live.coverage.lost else None
+    return known if first is None else min(known, first)
+
+
+def _matched(
+    pipeline: Summary, history: SourceFacts, live: SourceFacts, sources: Sources, stored: Stored, asked: Asked
+) -> Plan:
+    plan = Plan((_all_of("history", history), _all_of("live", live, "the records that history lacks")))
+    if (matches := sources.matches) is None:
+        return plan
+    seen, coverage, earlier = history.times or _NOTHING_SEEN, history.coverage, sources.earlier
+    missing = [] if asked.allow_partial and asked.prune else [*gaps(history, live, matches, earlier, pipeline.lateness)]
+    missing = [each for each in missing if (asked.only or TimeRange()).overlaps(each.times.start, each.times.end)]
+    times, began = matches.history_times, earlier and earlier.history_from
+    if began is not None and (times is None or (times.start > began and pipeline.rows_are == "totals")):
+        why = f"{history.label} has lost its beginning since the last batch, so the result lacks those records."
+        missing.append(Missing("purge", why=why, advice="If that is meant: --allow-partial"))
+    if asked.expects_baseline and matches.has_holes and not (stored.baselines or stored.inherited):
+        why = (
+            f"the pipeline's baseline is gone, and {history.label} lacks records of {live.label}. Nothing says any "
+            "more whether they were removed from it on purpose."
+        )
+        missing.append(Missing("purge", why=why, advice="To count them: --allow-partial"))
+    if coverage.is_log:
+        begins_whole = not coverage.is_selection
+    else:
+        begins_whole = times is None or history_from(sources, asked, pipeline.rows_are) == times.start
+    whole_from = _whole_from(coverage, seen, pipeline.lateness, begins_whole, {})
+    if asked.only and (asked.allow_partial or not coverage.is_log):
+        whole_from = min(whole_from, asked.only.start)
+    missing += _lost_beginning(pipeline, history, coverage.lost, whole_from)
+
+    lasts = [each.times.last for each in (history, live) if each.times and each.times.last is not None]
+    closed_until = max(lasts) - pipeline.lateness if lasts else -FOREVER
+    if stored.baselines:  # a window that has been written as final stays closed, and a backfill closes no other
+        before = stored.baselines[-1].closed_until
+        closed_until = before if asked.only else max(before, closed_until)
+    return replace(plan, missing=tuple(missing), closed_until=closed_until)

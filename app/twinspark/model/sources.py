@@ -1,0 +1,38 @@
+"""What a run knows of its sources. It learns more as it reads them. Times are in microseconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    label: str
+    coverage: Coverage
+    is_change_log: bool = False
+    may_be_compacted: bool = False
+    times: SeenTimes | None = None  # of its windows, once it is read
+
+
+@dataclass(frozen=True)
+class Matches:
+    """What the matching of history and the topic has found."""
+
+    had: OffsetSet  # the topic's records that history has, or once had
+    history_times: TimeRange | None = None  # its first and last
+    topic_times: TimeRange | None = None
+    has_event_times: bool = True  # and not only some other time, as that of arrival
+    heads: Mapping[int, int] = field(default_factory=dict)  # the time of each partition's first record
+    archived_unseen: Mapping[int, int] | None = None  # by place: history's rows for lost offsets that no batch saw
+    only_in_topic: int = 0
+    has_holes: bool = False  # some of those lie before a record which history has
+    expired: int = 0  # records that only the topic had, and that it has lost
+    expired_times: TimeRange = TimeRange()
+    expired_example: str = ""
+
+
+@dataclass(frozen=True)
+class Sources:
+    history: SourceFacts | None = None  # None where the run reads only the live source
+    live: SourceFacts | None = None
+    earlier: Overlap | None = None
+    matches: Matches | None = None

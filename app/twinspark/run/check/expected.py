@@ -1,0 +1,137 @@
+"""What the sinks should serve, computed plainly: all records in one frame, and the steps run over it once."""
+
+from pyspark.sql.types import StructField, TimestampNTZType, TimestampType
+from dataclasses import dataclass, field, replace
+
+from pyspark.sql import functions as F
+
+_IS_NEW = "__is_new"
+
+
+@dataclass
+class Expected:
+    layers: list[tuple[Reader, Compiled]]  # history's comes first, where the two meet only in the sinks
+    earlier: list[tuple[Reader, Compiled]] = field(default_factory=list)  # the parts before two sources are united
+    known_from: int = -FOREVER  # the sources may have lost records before this event time
+    knows_beginning: bool = False  # a batch has seen where history begins
+    removed: int = 0  # records that history once had
+    only_in_topic: int = 0
+    remarks: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Recount:
+    opened: Opened
+    spark: SparkSession
+    end: Offsets | None  # how far a running stream has written
+    allow_partial: bool
+    snapshots: Snapshots
+
+    def expected(self, percentile_shift: int = 0) -> Expected:
+        opened, steps = self.opened, self.opened.pipeline.steps
+        constraints = constraints_for(opened.pipeline, opened.sinks.writers, opened.reader.coverage(), self.snapshots)
+        constraints = replace(constraints, percentile_shift=percentile_shift)
+        if opened.summary.layers is Layers.MATCHED:
+            return self._matched(constraints)
+        lost, summary = opened.reader.coverage().lost, opened.summary
+        if lost and summary.has_baselines and summary.rows_are == "totals" and opened.history is None:
+            if (baseline := opened.state.stored().best(lost)) and not baseline.is_partial:
+                return self._after(baseline, constraints)
+        readers = [opened.reader, *([opened.live] if opened.live and summary.layers is Layers.APART else [])]
+        layers = [(each, compile_steps(each, self._read(each), steps, constraints)) for each in readers]
+        grain = layers[0][1].grain
+        if lost and (grain.kind == "totals" or (summary.has_changes and grain.is_aggregate)):
+            self._refuse(f"{opened.reader.label} has lost its beginning")
+        return Expected(layers)
+
+    def _read(self, reader: Reader, start: Offsets | None = None) -> DataFrame:
+        is_live = reader is self.opened.live or self.opened.summary.layers is Layers.ONE
+        return reader.read(self.spark, ReadRequest(start, self.end if is_live else None))
+
+    def _refuse(self, why: str) -> None:
+        if not self.allow_partial:
+            raise PartialDataError(f"{why}, so the totals cannot be judged.\nTo compare them even so: --allow-partial")
+
+    def _after(self, baseline: Baseline, constraints: Constraints) -> Expected:
+        reader, read = self.opened.reader, functools.partial(self.opened.state.read, self.spark)
+        constraints = replace(constraints, continues=partials_of(baseline, read, read(baseline.totals)))
+        compiled = compile_steps(reader, self._read(reader, baseline.cut), self.opened.pipeline.steps, constraints)
+        remark = f"The topic has lost its beginning, so the totals up to {shown_time(baseline.cut_at)} are taken as stored."
+        return Expected([(reader, compiled)], remarks=[remark])
+
+    def _matched(self, constraints: Constraints) -> Expected:
+        opened, pipeline = self.opened, self.opened.pipeline
+        assert opened.history and opened.live
+        history = Records(opened.history, self._read(opened.history).localCheckpoint(eager=False))
+        live, coverage = Records(opened.live, self._read(opened.live)), opened.live.coverage()
+        identity, in_history, in_topic = identities(pipeline, opened.summary, history, live, constraints)
+        partition, offset = F.col("partition"), F.col("offset")
+        if identity.by == "place":  # the archive may be ahead of the stream
+            is_after = column("_offset").cast("long") >= offset_in(self.end or coverage.end, column("_partition"))
+            history = replace(history, frame=history.frame.where(~F.coalesce(is_after, F.lit(False))))
+
+        # Only a batch can have seen that history once had a record, or that only the topic had one which is gone now.
+        earlier, awaited = opened.state.overlap(self.spark, identity)
+        if awaited is not None:
+            in_topic = in_topic.unionByName(awaited.where(offset < offset_in(coverage.lost, partition)))
+        lacking = lacking_in_history(in_history, in_topic, identity)
+        lacking = with_once_had(lacking, earlier, opened.state.stored().latest_baseline).localCheckpoint()
+        has_expired, was_had = offset < offset_in(coverage.lost, partition), F.col("was_had")
+        removed, new, expired, expired_until = lacking.agg(
+            F.count_if(was_had & ~has_expired),
+            F.count_if(~was_had & ~has_expired),
+            F.count_if(has_expired),
+            F.max(F.when(has_expired, F.col("time"))),
+        ).collect()[0]
+        known_from, why = -FOREVER, ""
+        if expired:
+            known_from, why = (expired_until or FOREVER - 1) + 1, "the topic has lost records that history lacks"
+        if earlier and earlier.history_from is not None:
+            begins = in_history.agg(F.min("stamp")).collect()[0][0]
+            if begins is None or begins > earlier.history_from:
+                known_from, why = max(known_from, FOREVER if begins is None else begins), "history has lost its beginning"
+        seen = earlier.seen_until if earlier else {}
+        if unseen := [p for p, first in coverage.lost.items() if first > seen.get(p, 0)]:
+            rest = in_topic.join(lacking.where(~was_had), ["partition", "offset"], "left_anti").where(~has_expired)
+            reached = {row[0] for row in rest.select(partition).distinct().collect()}
+            if identity.by != "place" and any(p not in reached and coverage.lost[p] < coverage.end[p] for p in unseen):
+                known_from, why = FOREVER, "the topic has lost records that history is not known to have"
+        if why and opened.summary.rows_are == "totals":
+            self._refuse(why)
+
+        counted = lacking.where(~was_had).select(partition.alias("__p"), offset.alias("__o"), F.lit(True).alias(_IS_NEW)).distinct()
+        origin = F.col(ORIGIN)
+        records = live.frame.join(counted, (origin["partition"] == F.col("__p")) & (origin["offset"] == F.col("__o")), "left")
+        dropped = F.coalesce(F.col(DROPPED_BY), F.when(F.col(_IS_NEW).isNull(), len(live.reader.outcomes)))
+        records = records.withColumn(DROPPED_BY, dropped).drop("__p", "__o", _IS_NEW)
+        split = first_combining(pipeline.steps)
+        before = [
+            (reader, compile_steps(reader, frame, pipeline.steps, constraints, matching=matching, outcomes=more, until="combining"))
+            for reader, frame, matching, more in (
+                (history.reader, history.frame, Matching(identity, is_history=True), []),
+                (live.reader, records, Matching(identity), [IN_HISTORY]),
+            )
+        ]
+        both = GivenFrame(_united(before[0][1].frame, before[1][1].frame))
+        time_only = Matching(Identity("place", time=identity.time, zone=identity.zone))
+        compiled = compile_steps(both, both.frame, pipeline.steps[split:], constraints, matching=time_only)
+        remarks = [f"That counts {plural(new, 'record')} from the topic that history lacks."] * bool(new)
+        remarks += [f"It leaves out {plural(removed, 'record')} that a batch found in history, and that it no longer has."] * bool(removed)
+        return Expected([(both, compiled)], before, known_from, bool(earlier and earlier.history_from is not None), removed, new, remarks)
+
+
+def _united(one: DataFrame, other: DataFrame) -> DataFrame:
+    """By the columns that both have. Where their types differ in kind, as text, which the steps then read."""
+    theirs = {name.lower(): other.schema[name] for name in other.columns}
+    pairs = [(each, theirs[each.name.lower()]) for each in one.schema if each.name.lower() in theirs]
+
+    def fitted(own: StructField, pair: tuple[StructField, StructField]) -> Column:
+        value = column(own.name)
+        with suppress(SchemaError):
+            if {type(each.dataType) for each in pair} != {TimestampType, TimestampNTZType}:
+                return value.cast(nullable(wider(own.name, pair[0].dataType, pair[1].dataType)))
+        text = to_json(value) if is_nested(own.dataType) else value.cast("string")
+        return F.concat(text, F.lit("Z")) if isinstance(own.dataType, TimestampType) else text
+
+    sides = (frame.select(*(fitted(pair[side], pair).alias(pair[1].name) for pair in pairs)) for side, frame in enumerate((one, other)))
+    return union(list(sides))

@@ -1,0 +1,153 @@
+"""Reads and records what a pipeline's runs leave for each other, in the one store that is this pipeline's own."""
+
+from dataclasses import asdict, replace
+
+from pyspark.sql import functions as F
+
+from twinspark.model import clock
+
+_ENTRIES_KEPT = 20  # of a pipeline with no baselines
+
+
+class State:
+    def __init__(
+        self, pipeline: Pipeline, summary: Summary, live: LiveReader | None, sinks: Sinks, owner: Owner, ignores_imports: bool
+    ) -> None:
+        self._pipeline, self.sinks, self.owner = pipeline, sinks, owner
+        history = pipeline.history
+        self.history_digest = short_digest([str(history), getattr(history, "selection", None)])
+        self.store: StateStore | None = None
+        self._inherited: StateStore | None = None
+        self._parsed: dict[str, tuple[object, Stored]] = {}
+        self._empty = Stored()
+        if live is None or (store := live.state_store(pipeline.name)) is None:
+            return
+        parts: list[object] = [*live.steps, *pipeline.steps, live.choices()]
+        if summary.layers is Layers.MATCHED:
+            own = [getattr(history, name, None) for name in ("steps", "selection")]
+            parts += [str(history), *own, pipeline.handover, *([as_list(pipeline.key)] if pipeline.key else [])]
+        # Before any step has run, and perhaps changed a value that it uses.
+        self._empty = Stored(logic_of(parts), live.identity(), sinks.names, ignores_imports)
+        self._find_own(store)
+
+    def _find_own(self, first: StateStore) -> None:
+        """The one whose runs wrote one of these sinks. Otherwise the first, if it is free, or else a new one."""
+        last_claims = [(store, next(reversed(self._in(store).claims), None)) for store in first.namesakes()]
+        claimed = [(store, claim) for store, claim in last_claims if claim]
+        self.store = next((store for store, claim in claimed if self._has_a_sink_of(claim.owner)), None)
+        if self.store is None:
+            is_free = not any(store is first and claim.owner.sinks for store, claim in claimed)
+            self.store = first if is_free else first.beside(short_digest(self.owner)[:8])
+        alike = (pair for pair in claimed if pair[0] is not self.store and pair[1].owner.sources == self.owner.sources)
+        self._inherited, _ = max(alike, key=lambda pair: pair[1].at, default=(None, None))
+
+    def _has_a_sink_of(self, other: Owner) -> bool:
+        if not {*self.owner.sinks}.isdisjoint(other.sinks):
+            return True
+        named = (writer for writer in self.sinks.writers if sink_alias(writer.name, None) in other.sinks)
+        return any(not self.sinks.is_connected or sink_alias(each.name, each.identity()) in other.sinks for each in named)
+
+    def _baseline_in(self, store: StateStore, fields: dict[str, Any]) -> Baseline:
+        return baseline_from(fields, store.name, bool(self._pipeline.handover))
+
+    def _in(self, store: StateStore) -> Stored:
+        entries, first_row = found = store.entries()
+        if self._parsed.get(store.name, (None,))[0] is not found:
+
+            def of_kind(kind: EntryKind) -> list[dict[str, Any]]:
+                return [entry.fields for entry in entries if entry.kind == kind]
+
+            baselines = [self._baseline_in(store, each) for each in of_kind("baseline")]
+            claims = [*map(Claim.from_json, of_kind("claim")), *(each.claim for each in baselines)]
+            whole = (each for each in baselines if all(frame.start >= first_row for frame in each.frames))
+            self._parsed[store.name] = found, replace(
+                self._empty,
+                baselines=sorted(whole, key=lambda each: each.cut_at),
+                claims=sorted(claims, key=lambda each: each.at),
+                notes=[BatchNote(**each) for each in of_kind("batch") if each["version"] <= BatchNote.version],
+            )
+        return self._parsed[store.name][1]
+
+    def stored(self) -> Stored:
+        """Cheap enough to ask for before each micro-batch."""
+        own = self._in(self.store) if self.store else self._empty
+        return replace(own, inherited=self._in(self._inherited).baselines) if self._inherited and not own.baselines else own
+
+    def refuse_other_sources(self) -> None:
+        """A table says so too, but a user's own sink cannot."""
+        claims = self.stored().claims
+        if claims and claims[-1].owner.sinks and (differing := claims[-1].owner.conflicts(self.owner)):
+            raise PipelineError(
+                f'another pipeline named "{self._pipeline.name}" writes these sinks. These differ: '
+                f"{', '.join(differing)}.\nGive this one sinks of its own or, if its source has moved, run: batch --adopt"
+            )
+
+    def announced(self) -> Position | None:
+        return self.store.announced() if self.store else None
+
+    def time_after_others(self, cut_at: datetime) -> int:
+        """The time for this run's ranks. It is later than that of every run before, whatever their clocks said."""
+        latest = self.stored().latest_time
+        with suppress(ServerError):  # a run needs no right to the consumer group
+            if (position := self.announced()) and position.as_of > micros(clock.now()):
+                latest = max(latest, position.as_of)
+        return clock.not_before(micros(cut_at), latest)
+
+    def claim_at(self, time: int) -> Claim:
+        assert self._empty.logic
+        return Claim(time, self.owner, self._empty.logic, self._empty.source)
+
+    def sink_ids(self) -> list[str]:
+        return sorted(str(writer.identity()) for writer in self.sinks.writers)
+
+    def prepare(self) -> None:
+        """Call it just before this run's first entry. Another pipeline may have found the store free too."""
+        if self.store:
+            self.store.prepare()
+            claims = [claim for claim in self.stored().claims if claim.owner.sinks]
+            if claims and not self._has_a_sink_of(claims[-1].owner):
+                raise ServerError(f'another pipeline named "{self._pipeline.name}" began at the same time.\nRun again.')
+
+    def claim(self, time: int) -> None:
+        if self.store:
+            self.store.append("claim", asdict(self.claim_at(time)))
+
+    def record(self, baseline: Baseline) -> None:
+        assert self.store
+        self.store.append("baseline", baseline.as_json())
+
+    def note_batch(self, note: BatchNote) -> None:
+        """Also removes what has become needless."""
+        if not self.store:
+            return
+        self.store.append("batch", asdict(note))
+        stored, (entries, _) = self.stored(), self.store.entries()
+        kept = stored.worth_keeping
+        times = {each.cut_at for each in kept}
+        places = [each.place for each in entries if each.kind == "baseline" and self._baseline_in(self.store, each.fields).cut_at in times]
+        if (first := min(places, default=entries[-_ENTRIES_KEPT:][0].place)) > entries[0].place:
+            self.store.trim(first, min((frame.start for each in kept for frame in each.frames), default=None))
+
+    def write(self, frame: DataFrame) -> StoredFrame:
+        assert self.store
+        return self.store.write(frame)
+
+    def read(self, spark: SparkSession, frame: StoredFrame, as_stream: bool = False) -> DataFrame:
+        assert self.store
+        return self.store.read(spark, frame, as_stream)
+
+    def overlap(self, spark: SparkSession, identity: Identity) -> tuple[Overlap | None, DataFrame | None]:
+        """What batches have seen of this history and the topic, and the identities that only the topic had."""
+        stored = self.stored()
+        baseline = stored.latest_baseline
+        if not (baseline and (earlier := baseline.overlap)) or earlier.history not in (None, self.history_digest):
+            return None, None
+        if earlier.identity.time != identity.time:
+            earlier = replace(earlier, history_from=None)
+        awaited = self.read(spark, earlier.only_in_topic) if earlier.only_in_topic else None
+        if not earlier.identity.names_records_as(identity):  # so history must be seen to reach past them
+            earlier, awaited = replace(earlier, seen_until={}) if earlier.only_in_topic else earlier, None
+        if baseline.claim.source.get("topic id") != stored.source.get("topic id"):  # its offsets have begun again
+            earlier = replace(earlier, once_had=OffsetSet(), presumed_had=None, seen_until={})
+            awaited = None if awaited is None else awaited.withColumn("offset", F.lit(-1).cast("long"))
+        return earlier, awaited
