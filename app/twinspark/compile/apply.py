@@ -6,15 +6,12 @@ from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from twinspark.compile.flow import Flow
-from twinspark.compile.mentions import is_users_own, name_of, named_by
-from twinspark.compile.step import Step
+from twinspark.compile.mentions import named_by
+from twinspark.compile.step import Step, Trait, has_trait
 from twinspark.compile.user_code import apply_function
 from twinspark.errors import PipelineError, TwinsparkError
 from twinspark.model.source import Transform
 from twinspark.spark.errors import summary, translate
-
-_ONLY_MOVE_COLUMNS = ("drop", "select", "rename")
-_NEVER_REJECT = (*_ONLY_MOVE_COLUMNS, "derive", "filter", "trim", "upper", "lower", "null_if", "join_columns")
 
 
 def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> Iterator[Transform]:
@@ -24,7 +21,7 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
         flow.step = f"{label} {number} ({_name(step)})"
         columns, flow.steps_to_come = flow.columns, flow.steps_to_come[1:]
         try:
-            if flow.ciphertext and not is_users_own(step) and name_of(step) not in _ONLY_MOVE_COLUMNS:
+            if flow.ciphertext and not has_trait(step, Trait.USERS_OWN | Trait.ONLY_MOVES_COLUMNS):
                 flow.refuse_ciphertext(named_by(step, flow.ciphertext))
             step.apply(flow) if isinstance(step, Step) else apply_function(flow, step)
             if flow.columns != columns:
@@ -37,7 +34,7 @@ def apply_steps(flow: Flow, steps: Sequence[Transform], label: str = "step") -> 
             raise PipelineError(f"{flow.step}: {summary(error)}\nIts input's fields: {', '.join(columns)}") from error
         except Exception as error:
             raise PipelineError(f"{flow.step} raised {type(error).__name__}: {error}") from error
-        flow.has_checked |= name_of(step) not in _NEVER_REJECT
+        flow.has_checked |= not has_trait(step, Trait.NEVER_REJECTS)
         flow.after_each_step.append((flow.step, flow.frame))
 
 

@@ -12,13 +12,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType, StringType, StructType
 
 from twinspark.compile import keys
-from twinspark.compile.amounts import prepare_amounts
+from twinspark.compile.amounts import prepare_amounts, summed_columns
 from twinspark.compile.apply import apply_steps
 from twinspark.compile.counters import Counters
 from twinspark.compile.event_time import check_period
 from twinspark.compile.flow import Constraints, Flow
 from twinspark.compile.identity import Handover, add_time, hand_over, is_due
-from twinspark.compile.mentions import summed_columns
 from twinspark.compile.partials import Partials
 from twinspark.compile.sink_checks import check_all_columns
 from twinspark.compile.snapshots import Snapshots

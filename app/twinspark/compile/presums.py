@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from twinspark.compile.step import Step
+from twinspark.compile.amounts import sums_of
+from twinspark.compile.step import Step, Trait, has_trait
 from twinspark.model.source import Presum, Transform
 from twinspark.model.units import as_list
 
-# These treat alike all rows that agree in the columns they name. `required` asks only whether a value is there.
-_BY_VALUE = ("trim", "upper", "lower", "null_if")
-_BY_PRESENCE = ("required", "drop_incomplete")
 _PLAIN_SUM = {"by", "sum", "count", "zone"}
 
 
@@ -20,12 +18,12 @@ def presum_for(steps: Sequence[Transform]) -> Presum | None:
         if not isinstance(step, Step):
             return None
         given = step.arguments
-        if step.name == "aggregate" and given.keys() <= _PLAIN_SUM:
-            summed = {name.partition(":")[0] for name in as_list(given.get("sum", ()))}
+        if has_trait(step, Trait.AGGREGATES) and given.keys() <= _PLAIN_SUM:
+            summed = set(sums_of(step))
             by_value += as_list(given.get("by", ()))
             presum = Presum(sorted({*summed, *by_value, *by_presence}), sorted(summed), bool(given.get("count")))
             return presum if summed.isdisjoint(by_value) else None
-        if step.name not in _BY_VALUE + _BY_PRESENCE or not given.get("names"):
+        if not has_trait(step, Trait.GOES_BY_VALUE | Trait.GOES_BY_PRESENCE) or not given.get("names"):
             return None
-        (by_value if step.name in _BY_VALUE else by_presence).extend(given["names"])
+        (by_value if has_trait(step, Trait.GOES_BY_VALUE) else by_presence).extend(given["names"])
     return None

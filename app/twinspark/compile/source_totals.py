@@ -10,7 +10,7 @@ from twinspark.compile.compiler import Compiled
 from twinspark.compile.flow import Constraints, Flow
 from twinspark.compile.keys import reads_key
 from twinspark.compile.measures import find_measures
-from twinspark.compile.step import Step
+from twinspark.compile.step import Step, Trait, has_trait
 from twinspark.model.counts import Counts
 from twinspark.model.source import Reader, TotalsRequest, Transform
 from twinspark.model.units import as_list
@@ -27,7 +27,7 @@ def totals_from_source(
     """The plan's rows and counts. None where Spark must read the records, as when one of them would be rejected."""
     steps = [*reader.steps, *steps]
     step = steps[0] if len(steps) == 1 else None
-    if not isinstance(step, Step) or step.name != "aggregate" or reads_key(step):
+    if not isinstance(step, Step) or not has_trait(step, Trait.AGGREGATES) or reads_key(step):
         return None
     if any(value for name, value in step.arguments.items() if name not in _ARGUMENTS):
         return None

@@ -11,7 +11,7 @@ from twinspark.compile.flow import Flow
 from twinspark.compile.measures import Measure, find_measures
 from twinspark.compile.partials import Partials, finished, merged, parts_of, united, wider
 from twinspark.compile.sink_checks import check_grouping_keys
-from twinspark.compile.step import step
+from twinspark.compile.step import Trait, step_that
 from twinspark.compile.values import MONEY, convert
 from twinspark.compile.windows import add_windows
 from twinspark.errors import DataError, UsageError
@@ -26,7 +26,7 @@ _A_NUMBER = r"^\s*[-+]?(0|[1-9]\d*)(\.\d+)?\s*$"
 Percentiles = Mapping[str, float | Sequence[float]]
 
 
-@step
+@step_that(Trait.AGGREGATES | Trait.KEEPS_ONLY_NAMED)
 def aggregate(
     flow: Flow,
     *,

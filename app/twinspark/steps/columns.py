@@ -6,13 +6,15 @@ from dataclasses import replace
 from pyspark.sql import functions as F
 
 from twinspark.compile.flow import Flow
-from twinspark.compile.step import Expression, step, traced
+from twinspark.compile.step import Expression, Trait, step_that, traced
 from twinspark.compile.user_code import apply_function
 from twinspark.spark.expressions import column, columns
 from twinspark.spark.hidden_columns import hidden
 
+_MOVES = Trait.ONLY_MOVES_COLUMNS | Trait.NEVER_REJECTS
 
-@step
+
+@step_that(_MOVES | Trait.KEEPS_ONLY_NAMED)
 def select(flow: Flow, *names: str) -> None:
     """Keeps these columns, in this order. A nested field `a.b` becomes the column `a_b`.
 
@@ -24,7 +26,7 @@ def select(flow: Flow, *names: str) -> None:
     _project(flow, {field.name: field.path for field in fields})
 
 
-@step
+@step_that(_MOVES | Trait.REMOVES_NAMED, no_inputs=["names"])
 def drop(flow: Flow, *names: str, missing_ok: bool = False) -> None:
     """Removes these columns, from all rejects too. One that is not there is an error, unless `missing_ok`."""
     present = {name.lower() for name in flow.columns}
@@ -33,7 +35,7 @@ def drop(flow: Flow, *names: str, missing_ok: bool = False) -> None:
     _project(flow, {name: (name,) for name in flow.columns if name not in dropped})
 
 
-@step
+@step_that(_MOVES, writes=lambda given: given["names"].values())
 def rename(flow: Flow, names: Mapping[str, str]) -> None:
     """Renames columns: `rename({"old": "new"})`."""
     new_names = {_top_level(flow, old): new for old, new in names.items()}
@@ -43,7 +45,7 @@ def rename(flow: Flow, names: Mapping[str, str]) -> None:
     _project(flow, {new: (old,) for new, old in zip(renamed, flow.columns, strict=True)})
 
 
-@step
+@step_that(Trait.NEVER_REJECTS, no_inputs=["name"], writes=lambda given: [given["name"]])
 def derive(flow: Flow, name: str, expression: Expression) -> None:
     """Adds or replaces a column: `derive("day", "to_date(measured_at)")`."""
     derived, replaced = traced(flow, expression), [each for each in flow.columns if each.lower() == name.lower()]
@@ -56,7 +58,7 @@ def derive(flow: Flow, name: str, expression: Expression) -> None:
             flow.redact_rejects(replaced)
 
 
-@step
+@step_that(Trait.NEVER_REJECTS, no_inputs=["into", "separator"], writes=lambda given: [given["into"]])
 def join_columns(flow: Flow, *names: str, into: str, separator: str = " ") -> None:
     """Joins columns as text. The result is null if any of them is."""
     parts = [part for name in names for part in (F.lit(separator), flow.field(name).value.cast("string"))]

@@ -4,9 +4,10 @@ from pyspark.sql import Column, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, NumericType
 
+from twinspark.compile.amounts import amounts_to_come
 from twinspark.compile.event_time import use_event_time
 from twinspark.compile.flow import Flow
-from twinspark.compile.mentions import amounts_to_come, columns_in_use
+from twinspark.compile.mentions import columns_in_use
 from twinspark.compile.partials import united
 from twinspark.compile.step import step
 from twinspark.compile.values import MONEY, convert

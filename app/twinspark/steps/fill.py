@@ -9,7 +9,7 @@ from pyspark.sql.types import DecimalType, DoubleType, FloatType, NumericType
 from twinspark.compile.fields import Field
 from twinspark.compile.flow import Flow
 from twinspark.compile.sink_checks import check_all_columns
-from twinspark.compile.step import step
+from twinspark.compile.step import step_that
 from twinspark.compile.values import Sentinel, convert, is_sentinel
 from twinspark.compile.windows import add_windows, window_of
 from twinspark.errors import DataError
@@ -25,7 +25,7 @@ _ROWS = "__rows"
 _OWN_WINDOW = "__own_window"
 
 
-@step
+@step_that(no_inputs=["sentinel"])
 def fill_mean(
     flow: Flow,
     *names: str,

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -15,7 +15,7 @@ from twinspark.compile.flow import Flow
 from twinspark.compile.lookup_source import FROM, Wanted, key_name, take_snapshot, value_name
 from twinspark.compile.partials import wider
 from twinspark.compile.snapshots import Snapshot, Snapshots
-from twinspark.compile.step import step
+from twinspark.compile.step import Trait, step_that
 from twinspark.compile.values import MONEY, convert
 from twinspark.errors import DataError, SchemaError
 from twinspark.model.coverage import FOREVER
@@ -29,7 +29,13 @@ _BROADCAST_BYTES = 64 * 1024 * 1024
 _ROWS_IN_A_SLICE = 4
 
 
-@step
+def _added(given: Mapping[str, Any]) -> list[str]:
+    """Without `columns`, only the source can tell."""
+    named = (each.partition(":") for each in as_list(given.get("columns") or ()))
+    return [column for name, _, new in named for column in ([new] if new else [name, name.replace(".", "_")])]
+
+
+@step_that(Trait.PASSES_OVER_ROWS, writes=_added)
 def lookup(
     flow: Flow,
     source: Source,

@@ -2,11 +2,11 @@
 
 from twinspark.compile.event_time import as_timestamp
 from twinspark.compile.flow import Flow
-from twinspark.compile.step import step
+from twinspark.compile.step import holding, step_that
 from twinspark.model.units import Names, as_list, check_time_zone
 
 
-@step
+@step_that(no_inputs=["into"], writes=lambda given: [given["into"]] if given.get("into") else holding([given["name"]]))
 def parse_timestamp(
     flow: Flow, name: str, formats: Names = (), *, zone: str = "UTC", into: str | None = None, optional: bool = False
 ) -> None:

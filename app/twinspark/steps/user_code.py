@@ -5,7 +5,7 @@ import re
 from pyspark.sql import DataFrame
 
 from twinspark.compile.flow import Flow
-from twinspark.compile.step import step
+from twinspark.compile.step import Trait, step_that
 from twinspark.compile.user_code import Declaration, apply_function
 from twinspark.model.effect import Effect
 from twinspark.model.source import Transform
@@ -15,7 +15,7 @@ from twinspark.spark.expressions import temporary_views
 _OWN_WITH = re.compile(r"(?:\s|--[^\n]*\n|/\*(?:(?!\*/).)*\*/)*WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE | re.DOTALL)
 
 
-@step
+@step_that(Trait.USERS_OWN)
 def custom(
     flow: Flow,
     function: Transform,
@@ -35,7 +35,7 @@ def custom(
     apply_function(flow, function, Declaration(effect, by, window, time, zone))
 
 
-@step
+@step_that(Trait.USERS_OWN)
 def sql(
     flow: Flow,
     query: str,

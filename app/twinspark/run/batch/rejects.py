@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from twinspark.compile.mentions import may_sum
+from twinspark.compile.amounts import may_sum
 from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
