@@ -14,6 +14,7 @@ from twinspark.cli.reporting import say
 from twinspark.config.home import ServerRecord, running_address, secret_file, server_folder
 from twinspark.config.ports import is_free, ports_for
 from twinspark.errors import SetupError, UsageError
+from twinspark.retrying import retry
 
 if TYPE_CHECKING:
     from twinspark.config.settings import Settings
@@ -70,14 +71,20 @@ def _detach() -> None:
         server = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
+
+    def own_record() -> ServerRecord | None:
+        if (record := ServerRecord.read("sql")) and record.pid == server.pid and record.process():
+            return record
+        if server.poll() is not None:
+            raise SetupError(f"the server did not start.\n{log.read_text(errors='replace').strip()}")
+        return None
+
     try:
-        while not ((record := ServerRecord.read("sql")) and record.pid == server.pid and record.process()):
-            if server.poll() is not None:
-                raise SetupError(f"the server did not start.\n{log.read_text(errors='replace').strip()}")
-            time.sleep(0.1)
+        record = retry(own_record)
     except KeyboardInterrupt:
         server.terminate()
         raise
+    assert record
     click.echo(record.address)
     say(f"{_how_to_connect(record.address)}\nIts messages go to {log}\nTo stop it: twinspark serve --stop")
 

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
@@ -29,6 +28,7 @@ from confluent_kafka.cimpl import NewTopic
 from twinspark.config.connections import TIMEOUT_SECONDS, KafkaConnection, as_text
 from twinspark.errors import NotFoundError, ServerError, SettingsError, did_you_mean
 from twinspark.model.coverage import Offsets
+from twinspark.retrying import retry
 
 MAX_RECORD_BYTES = 64 * 1024 * 1024
 _SAMPLED_VALUES = 100
@@ -216,15 +216,17 @@ class Kafka:
     ) -> dict[str, Offsets]:
         wanted = {TopicPartition(topic, each): spec for topic, own in partitions.items() for each in own}
         found: dict[str, Offsets] = {topic: {} for topic in partitions}
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        while wanted:
-            requests = self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=TIMEOUT_SECONDS)
-            # A new topic, or a broker that has just started, needs a moment to have leaders.
-            if not any(request.exception() for request in requests.values()) or time.monotonic() > deadline:
-                for place in sorted(requests):
-                    found[place.topic][place.partition] = self._wait(requests[place]).offset
-                break
-            time.sleep(0.2)
+        if not wanted:
+            return found
+        # A new topic, or a broker that has just started, needs a moment to have leaders.
+        requests = retry(
+            lambda: self._admin.list_offsets(wanted, isolation_level=isolation, request_timeout=TIMEOUT_SECONDS),
+            until=lambda asked: not any(request.exception() for request in asked.values()),
+            seconds=TIMEOUT_SECONDS,
+            pause=0.2,
+        )
+        for place in sorted(requests):
+            found[place.topic][place.partition] = self._wait(requests[place]).offset
         return found
 
     def create_topic(
@@ -251,11 +253,8 @@ class Kafka:
                 break
         if error and code != KafkaError.TOPIC_ALREADY_EXISTS:
             raise ServerError(f'Kafka did not create topic "{topic}": {error.args[0].str()}')
-        if only_check:
-            return
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        while not self.exists(topic) and time.monotonic() < deadline:
-            time.sleep(0.05)
+        if not only_check:
+            retry(lambda: self.exists(topic), seconds=TIMEOUT_SECONDS, pause=0.05)
 
     def send(self, topic: str, records: Iterable[tuple[bytes, bytes | None, int, dict[str, str]]]) -> None:
         """Each record is a key, a value, a partition and headers."""

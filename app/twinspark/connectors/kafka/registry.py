@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +18,7 @@ from twinspark.config.certificates import ClientCertificate
 from twinspark.config.connections import TIMEOUT_SECONDS, RegistryConnection
 from twinspark.config.masking import remember
 from twinspark.errors import SchemaError, ServerError, SettingsError, TwinsparkError
+from twinspark.retrying import retry
 
 # The registry's own codes for a missing subject, version and schema. A bare 404 means a wrong URL.
 _NOT_REGISTERED = (40401, 40402, 40403)
@@ -123,20 +123,23 @@ class Registry:
 
     def _ask(self, request: Callable[[SchemaRegistryClient], _T]) -> _T | None:
         """Explains a failure. None for "not registered"."""
-        client, server, pauses = self._client, f"the schema registry at {self.url}", list(_PAUSES_WHEN_THROTTLED)
-        while True:
-            try:
-                return request(client)
-            except SchemaRegistryError as error:
-                if error.error_code in _NOT_REGISTERED:
-                    return None
-                if error.http_status_code != HTTPStatus.TOO_MANY_REQUESTS or not pauses:
-                    raise _explained(error, server) from error
-                time.sleep(pauses.pop(0))
-            except Exception as error:  # the client lets its HTTP library's own errors through
-                raise ServerError(
-                    f"cannot reach {server}: {error}\nCheck that it is up, its URL and its ca_file."
-                ) from error
+        client, server = self._client, f"the schema registry at {self.url}"
+        try:
+            return retry(
+                lambda: request(client),
+                until=lambda answer: True,
+                despite=_is_throttled,
+                attempts=len(_PAUSES_WHEN_THROTTLED) + 1,
+                pause=lambda failures: _PAUSES_WHEN_THROTTLED[failures - 1],
+            )
+        except SchemaRegistryError as error:
+            if error.error_code in _NOT_REGISTERED:
+                return None
+            raise _explained(error, server) from error
+        except Exception as error:  # the client lets its HTTP library's own errors through
+            raise ServerError(
+                f"cannot reach {server}: {error}\nCheck that it is up, its URL and its ca_file."
+            ) from error
 
     def latest(self, subject: str) -> RegisteredSchema | None:
         return self._version(subject, "latest")
@@ -214,6 +217,10 @@ class Registry:
 
 def _basic(login: str) -> str:
     return f"Basic {remember(base64.b64encode(login.encode()).decode())}"
+
+
+def _is_throttled(error: Exception) -> bool:
+    return isinstance(error, SchemaRegistryError) and error.http_status_code == HTTPStatus.TOO_MANY_REQUESTS
 
 
 def _explained(error: SchemaRegistryError, server: str) -> TwinsparkError:

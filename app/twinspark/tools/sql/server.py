@@ -5,7 +5,6 @@ Both run any SQL that they are sent, with this user's rights. So they listen on 
 
 import os
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from twinspark.config.ports import LOOPBACK, is_listening
 from twinspark.config.settings import SQL_SERVER, Settings
 from twinspark.connectors.kafka.client import Kafka
 from twinspark.errors import SetupError
+from twinspark.retrying import retry
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.session import get_spark
 from twinspark.spark.versions.functions import start_hive_server
@@ -63,11 +63,8 @@ def serving(
 
 
 def _wait_for_port(port: int) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while not is_listening(port):
-        if time.monotonic() > deadline:
-            raise SetupError(f"the JDBC server did not open port {port}. Its log is {log_file()}")
-        time.sleep(0.1)
+    if not retry(lambda: is_listening(port), seconds=_START_SECONDS):
+        raise SetupError(f"the JDBC server did not open port {port}. Its log is {log_file()}")
 
 
 def _server_settings(settings: Settings, folder: Path, ports: list[int]) -> dict[str, str]:

@@ -2,8 +2,7 @@
 
 import logging
 import signal
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from filelock import FileLock
 from twinspark.config.home import ServerRecord, home, running_address
 from twinspark.config.ports import ports_for
 from twinspark.errors import SetupError
+from twinspark.retrying import retry
 from twinspark.tools.stack.cassandra import Cassandra
 from twinspark.tools.stack.kafka import Kafka
 from twinspark.tools.stack.postgres import Postgres
@@ -62,7 +62,7 @@ def start(service: Service) -> None:
         if service.log.exists():
             service.log.replace(service.log.with_suffix(".previous.log"))
         record = ServerRecord.save(service.name, service.start().pid, service.ports, service.address)
-    if not _wait_until(lambda: record.process() is None or service.is_ready(), _START_SECONDS):
+    if not retry(lambda: record.process() is None or service.is_ready(), seconds=_START_SECONDS):
         stop(service.name)
         raise service.failure(f"was not ready after {_START_SECONDS} s")
     if record.process() is None:
@@ -77,18 +77,9 @@ def stop(name: str) -> None:
     with suppress(psutil.NoSuchProcess):
         # On SIGTERM, PostgreSQL would wait for its clients to leave.
         process.send_signal(signal.SIGINT if name == Postgres.name else signal.SIGTERM)
-        if not _wait_until(lambda: record.process() is None, _STOP_SECONDS):
+        if not retry(lambda: record.process() is None, seconds=_STOP_SECONDS):
             process.kill()
     log.info("%s is down", name)
-
-
-def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True
 
 
 def _lock() -> FileLock:
