@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import random
 import threading
 import time
@@ -14,6 +15,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from twinspark.errors import ServerError, SetupError, TwinsparkError
+from twinspark.retrying import retry
 from twinspark.spark.calls import call_jvm
 from twinspark.spark.causes import Cause
 from twinspark.spark.errors import diagnosis, translated_errors
@@ -54,15 +56,33 @@ class Folder:
         hidden = [url.split("/")[-2] for url in found["files"] if url.endswith("/")]
         return Listing(found["root"], files, found["empty"], hidden, found["above"])
 
+    def qualified(self) -> "Folder":
+        """The same folder, by a URL that names its file system in full, as `hdfs:///` does not."""
+        return Folder(self.spark, self._ask("", do="qualify"))
+
+    def exists(self, name: str) -> bool:
+        return bool(self._ask(name, do="exists"))
+
+    def names(self, name: str = "") -> list[str]:
+        """The files and folders directly in a folder, hidden ones too. A missing folder has none."""
+        return sorted(self._ask(name, do="names"))
+
     def read(self, name: str) -> str | None:
+        """None if there is no such file."""
         text: str | None = self._ask(name, do="read")
         return text
 
     def write(self, name: str, text: str) -> None:
+        """A reader finds the old text or the new, and never a part of it."""
         self._ask(name, do="write", text=text)
 
     def delete(self, name: str) -> None:
+        """Deletes a file, or a folder with all that is in it. It may be missing."""
         self._ask(name, do="delete")
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Renames a file, over any that has the new name."""
+        self.replace([(f"{self.url}/{name}", new_name, False)])
 
     def replace(self, moves: Sequence[tuple[str, str, bool]]) -> None:
         """Each move is the URL of a file, the name that it takes, and whether no file has that name yet."""
@@ -105,8 +125,11 @@ class Folder:
                 self.delete(name)
 
     def _wait_for_turn(self, name: str, refusal: TwinsparkError | None) -> float:
-        next_word, give_up_at = time.monotonic() + 5, time.monotonic() + _LEASE_MILLISECONDS / 1000 + 5
-        while True:
+        """Returns when the lock was written."""
+        began, next_word = 0.0, time.monotonic() + 5
+
+        def is_alone() -> bool:
+            nonlocal began, next_word
             began = time.monotonic()
             self.write(name, "")
             locks = {url.rpartition("/")[2]: at for url, at in self.listing(_LOCKS).changed_at.items()}
@@ -114,15 +137,17 @@ class Folder:
             for lapsed in [other for other, renewed in locks.items() if now - renewed > _LEASE_MILLISECONDS]:
                 self.delete(f"{_LOCKS}/{lapsed}")
                 del locks[lapsed]
-            if not locks:
-                return began
-            self.delete(name)
-            if refusal and began > give_up_at:
-                raise refusal
-            if began > next_word:
-                log.info("Waiting for another run that writes %s, or for 20 seconds if it was killed", self.url)
-                next_word = began + 60
-            time.sleep(random.uniform(0.02, 0.3))
+            if locks:
+                self.delete(name)
+                if began > next_word:
+                    log.info("Waiting for another run that writes %s, or for 20 seconds if it was killed", self.url)
+                    next_word = began + 60
+            return not locks
+
+        seconds = _LEASE_MILLISECONDS / 1000 + 5 if refusal else math.inf
+        if not retry(is_alone, seconds=seconds, pause=lambda failures: random.uniform(0.02, 0.3)) and refusal:
+            raise refusal
+        return began
 
 
 @diagnosis

@@ -2,6 +2,7 @@ package twinspark.files;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.File;
 import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.InputStream;
@@ -11,6 +12,7 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.StandardCopyOption;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -65,6 +67,18 @@ public final class FileOperation implements RelationProvider {
                         .toList();
                 yield Map.of("root", path.toString(), "files", times, "empty", empty, "above", above);
             }
+            case "qualify" -> path.toString();
+            case "exists" -> files.exists(path);
+            case "names" -> {
+                try {
+                    yield Arrays.stream(files.listStatus(path))
+                            .map(child -> child.getPath().getName())
+                            .filter(name -> !(name.startsWith(".") && name.endsWith(".crc")))
+                            .toList();
+                } catch (FileNotFoundException missing) {
+                    yield List.of();
+                }
+            }
             case "read" -> {
                 try (InputStream text = files.open(path)) {
                     yield new String(text.readAllBytes(), StandardCharsets.UTF_8);
@@ -80,7 +94,10 @@ public final class FileOperation implements RelationProvider {
                 replace(files, partial, path);
                 yield null;
             }
-            case "delete" -> files.delete(path, true);
+            case "delete" -> {
+                deleteChecksum(files, path);
+                yield files.delete(path, true);
+            }
             default -> {
                 move(files, request);
                 yield null;
@@ -150,9 +167,18 @@ public final class FileOperation implements RelationProvider {
         }
     }
 
+    /** One that outlived its file would make Hadoop's other readers refuse the next file of that name. */
+    private static void deleteChecksum(FileSystem files, Path path) throws IOException {
+        if (files instanceof RawLocalFileSystem local && !path.isRoot()) {
+            new File(local.pathToFile(path).getParentFile(), "." + path.getName() + ".crc").delete();
+        }
+    }
+
     /** A reader finds the old file or the new, and never both or neither. */
     private static void replace(FileSystem files, Path source, Path target) throws IOException {
         if (files instanceof RawLocalFileSystem local) {
+            deleteChecksum(files, source);
+            deleteChecksum(files, target);
             Files.move(
                     local.pathToFile(source).toPath(), local.pathToFile(target).toPath(), StandardCopyOption.ATOMIC_MOVE);
         } else if (files.getUri().getScheme().matches("s3.?|gs")) { // an upload is atomic, and a rename is not
