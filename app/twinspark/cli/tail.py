@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from twinspark.cli import options
-from twinspark.cli.tables import print_as_they_come, print_rows
+from twinspark.cli.tables import print_rows
 from twinspark.connectors.kafka.topic import Topic
+from twinspark.display.tables import print_as_they_come
 
 if TYPE_CHECKING:
     from twinspark.config.settings import Settings
