@@ -63,7 +63,7 @@ def test_described_types_are_those_that_the_decoder_gives(spark):
         again=["null", "part", "string"],
     )
     for schema in [debezium, "long", *(Generator(seed).schema() for seed in range(25))]:
-        given = ReadSchema("avro", [json.dumps(schema)], named_types=True)
+        given = ReadSchema("avro", [json.dumps(schema)])
         frame = spark.read.format("twinspark.topic.TopicSource").options(**given.spark_options("value")).load()
 
         in_spark = {each.name: each.dataType.simpleString() for each in frame.schema if not each.name.startswith("__")}

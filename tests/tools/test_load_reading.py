@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.commands import twinspark, twinspark_json
-from support.payments import record
 
 pytestmark = pytest.mark.quick
 
@@ -145,13 +144,9 @@ def test_a_parquet_file_keeps_its_types(command):
     assert 'the column "at"' in twinspark(*command(file.getvalue()), status=1).stderr
 
 
-def test_another_script_is_spelled_in_latin_letters_and_still_matches_its_codes(servers, name, command):
+def test_another_script_is_spelled_in_latin_letters(command):
     content = "交易金额,Сумма\n1,2\n"
     assert twinspark_json(*command(content))["rows"] == [{"jiao_yi_jin_e": 1, "summa": 2}]
-
-    old_names = ["u4ea4u6613u91d1u989d", "u0441u0443u043cu043cu0430"]
-    servers.register(f"{name}-value", record("row", **dict.fromkeys(old_names, "long")))
-    assert twinspark_json(*command(content))["rows"] == [dict(zip(old_names, (1, 2), strict=True))]
 
 
 def test_types_and_names_come_from_the_file(command):

@@ -23,15 +23,10 @@ def snake_case(name: str) -> str:
     return spelled if spelled[:1].isalpha() else f"_{spelled}"
 
 
-def _from_codes(name: str) -> str:
-    """An existing topic or table may spell a letter of another script by its code, such as u0434."""
-    return snake_case(re.sub("u([0-9a-f]{4})", lambda code: chr(int(code[1], 16)), name)).replace("_", "")
-
-
 def match_names(columns: Collection[str], fields: Collection[str]) -> dict[str, str]:
     """The field for each column that has one: credit_card_id goes to creditCardId, or else to creditcardid."""
     matches: dict[str, str] = {}
-    for spell in (str, snake_case, lambda name: snake_case(name).replace("_", ""), _from_codes):
+    for spell in (str, snake_case, lambda name: snake_case(name).replace("_", "")):
         free: dict[str, list[str]] = {}
         for field in set(fields) - set(matches.values()):
             free.setdefault(spell(field), []).append(field)

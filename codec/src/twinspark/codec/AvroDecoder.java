@@ -20,7 +20,6 @@ public final class AvroDecoder implements RowDecoder {
     }
 
     private final Namesakes namesakes;
-    private final boolean namedTypes;
     private final RowShape shape;
     private final Registry registry;
     private final AvroInput input = new AvroInput();
@@ -29,8 +28,7 @@ public final class AvroDecoder implements RowDecoder {
     private int lastId;
     private ValueReader lastReader;
 
-    public AvroDecoder(RowShape shape, Registry registry, Namesakes namesakes, boolean namedTypes) {
-        this.namedTypes = namedTypes;
+    public AvroDecoder(RowShape shape, Registry registry, Namesakes namesakes) {
         this.namesakes = namesakes;
         this.shape = shape;
         this.registry = registry;
@@ -65,7 +63,7 @@ public final class AvroDecoder implements RowDecoder {
         }
         return readers.computeIfAbsent(id, absent -> {
             try {
-                Schema writer = id.path() == null ? null : registry.avro(id.path(), namedTypes);
+                Schema writer = id.path() == null ? null : registry.avro(id.path());
                 if (writer == null) {
                     return ValueReader.rejecting(id.unknown());
                 }

@@ -18,7 +18,7 @@ import org.apache.avro.Schema;
 
 /** The decimals, dates and times that Kafka Connect and Debezium mark with a name, in Avro and in JSON. */
 final class ConnectTypes {
-    /** A property that {@link #mark} gives a schema. Without it, a name means nothing, as for an older checkpoint. */
+    /** A property that {@link #mark} gives a schema. Without it, a name means nothing, as when writing. */
     private static final String MARK = "twinspark.connect";
 
     private static final String CONNECT = "org.apache.kafka.connect.data.";

@@ -37,11 +37,10 @@ public final class Registry implements Serializable {
     }
 
     /** Null if there is none at {@code path}. */
-    Schema avro(String path, boolean namedTypes) {
+    Schema avro(String path) {
         List<String> texts = texts(path, "AVRO", "Avro");
         try {
-            Schema schema = texts == null ? null : Schemas.parse(texts);
-            return schema != null && namedTypes ? ConnectTypes.mark(schema) : schema;
+            return texts == null ? null : ConnectTypes.mark(Schemas.parse(texts));
         } catch (RuntimeException invalid) {
             throw new BadRecord("it is not a valid Avro schema: " + invalid.getMessage());
         }

@@ -25,9 +25,9 @@ public final class Schemas {
         return parse(strings(json));
     }
 
-    /** With {@code namedTypes}, Connect's and Debezium's names for decimals and times have their meaning. */
-    public static Schema parseList(String json, boolean namedTypes) {
-        return namedTypes ? ConnectTypes.mark(parseList(json)) : parseList(json);
+    /** As {@link #parseList}, and Connect's and Debezium's names for decimals and times have their meaning. */
+    public static Schema parseForReading(String json) {
+        return ConnectTypes.mark(parseList(json));
     }
 
     public static List<String> strings(String json) {

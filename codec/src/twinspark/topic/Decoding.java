@@ -48,7 +48,6 @@ record Decoding(String topic, Part value, Part key, boolean namesUnread, List<St
             String texts,
             String unionBranch,
             AvroDecoder.Namesakes namesakes,
-            boolean namedTypes,
             Registry registry)
             implements Serializable {
         static Part of(CaseInsensitiveStringMap options, String part) {
@@ -58,12 +57,11 @@ record Decoding(String topic, Part value, Part key, boolean namesUnread, List<St
                     options.get(part + ".schema"),
                     options.get(part + ".branch"),
                     AvroDecoder.Namesakes.valueOf(options.get(part + ".namesakes")),
-                    options.getBoolean(part + ".named_types", false),
                     new Registry(new RegistryClient(options), subject, options.get(part + ".id")));
         }
 
         Schema schema() {
-            Schema schema = Schemas.parseList(texts, namedTypes);
+            Schema schema = Schemas.parseForReading(texts);
             return unionBranch == null ? schema : schema.getTypes().get(Integer.parseInt(unionBranch));
         }
 
@@ -74,7 +72,7 @@ record Decoding(String topic, Part value, Part key, boolean namesUnread, List<St
         RowDecoder decoder(List<String> columns) {
             RowShape shape = new RowShape(schema(), columns);
             return switch (format) {
-                case "avro" -> new AvroDecoder(shape, registry, namesakes, namedTypes);
+                case "avro" -> new AvroDecoder(shape, registry, namesakes);
                 case "json" -> new JsonDecoder(shape);
                 case "protobuf" -> new ProtobufDecoder(shape, registry);
                 default -> (bytes, header) -> new GenericInternalRow(columns.size());

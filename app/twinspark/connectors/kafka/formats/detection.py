@@ -126,7 +126,7 @@ class Encoding:
 
     @cached_property
     def schema(self) -> ReadSchema:
-        schema, wanted = replace(self._find_schema(), named_types=True), self._topic.record
+        schema, wanted = self._find_schema(), self._topic.record
         if wanted and schema.format == "json":
             raise SchemaError(
                 f'{self._label} holds JSON, which has no event types such as "{wanted}".\n'

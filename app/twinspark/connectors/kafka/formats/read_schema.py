@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class ReadSchema:
-    """A checkpoint stores its fields, so the default of a new one must mean what older checkpoints did."""
+    """A checkpoint stores its fields, so a change to them needs a migration."""
 
     format: str  # avro, json, protobuf, or bytes for a value that is not decoded
     schema: list[str]  # the schemas that it refers to, then itself
     branch: int | None = None  # the event type, where the schema is a union of them
     # What a record is whose type has this one's name in another namespace: a version of it, unclear, or another type.
     namesakes: Literal["READ", "REJECTED", "OTHER_TYPE"] = "READ"
-    named_types: bool = False  # Connect's and Debezium's names for decimals and times have their meaning
 
     @property
     def root(self) -> Any:
@@ -27,9 +26,7 @@ class ReadSchema:
 
     def spark_options(self, part: str) -> dict[str, str]:
         options = {"format": self.format, "schema": json.dumps(self.schema), "namesakes": self.namesakes}
-        options |= {"named_types": str(self.named_types)} | (
-            {} if self.branch is None else {"branch": str(self.branch)}
-        )
+        options |= {} if self.branch is None else {"branch": str(self.branch)}
         return {f"{part}.{name}": value for name, value in options.items()}
 
 
