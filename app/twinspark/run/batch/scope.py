@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from pyspark.sql.types import DateType, TimestampNTZType, TimestampType
-from sqlglot.optimizer.scope import Scope
 
 from twinspark.compile.compiler import Compiled
 from twinspark.model.coverage import FOREVER
+from twinspark.model.ownership import Scope
 from twinspark.run.batch.backfill import TimeRange
 from twinspark.run.batch.compute import Recomputed
 
