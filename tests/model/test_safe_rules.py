@@ -11,6 +11,7 @@ import pytest
 from support.commands import ROOT
 from support.payments import utc
 from twinspark.model.baseline_store import BatchNote, Position
+from twinspark.model.claims import Claim
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import micros
 from twinspark.model.ownership import Scope
@@ -141,7 +142,7 @@ def rules(has_windows, writers=("p",), **options):
     )
     standing = {10: Standing.PARTIAL, 14: Standing.PARTIAL} if has_windows else {}
     rows = [row_of(day, standing.get(day, Standing.FINAL), NOW, "EUR") for day in (10, 11, 14)]
-    return Pruning(scope, "p", dict.fromkeys(writers, 0), Produced.of(rows, scope, has_windows), **options)
+    return Pruning(scope, "p", dict.fromkeys(writers, Claim()), Produced.of(rows, scope, has_windows), **options)
 
 
 @pytest.mark.parametrize(

@@ -270,8 +270,9 @@ def test_an_iceberg_tables_id_key_and_writers_are_read(servers, spark, world, ol
         spark.catalog.refreshTable(table)
         return sorted((row.currency, row.sum_amount) for row in spark.table(table).collect())
 
+    row = spark.sql("SELECT 'EUR' AS currency, 1.00 AS sum_amount")
     with pytest.raises(SchemaError, match="is keyed by"):
-        write(spark.sql("SELECT 'EUR' AS currency, 1.00 AS sum_amount"), SparkTable(table, key="sum_amount"))
+        write(row, SparkTable(table, key="sum_amount", shared=True))
     assert stream_once(job) == {"read": 1, "kept": 1}  # a table with another id would be refused
     assert served() == [("EUE", 1), ("EUR", 24), ("GBP", 2), ("USD", 4)]
     twinspark("batch", job, "--prune")

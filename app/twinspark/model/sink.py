@@ -1,12 +1,13 @@
 """What a sink is. To add one, describe it with `Sink`, and subclass `Writer`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from twinspark.errors import PipelineError
 from twinspark.model.arguments import refuse_unused_arguments
+from twinspark.model.claims import Claims
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from twinspark.config.settings import Settings
 
 RANK = "__rank"  # the column that says who wins a row
+NO_PIPELINE = "twinspark.write"  # the name under which rows are written that come from none
 
 
 @runtime_checkable
@@ -35,7 +37,7 @@ class Output:
     evolve_schema: bool = False
     has_windows: bool = False  # so some may be provisional
     may_be_partial: bool = False  # set before a write that may hold windows which lack records
-    pipeline: str = "twinspark.write"
+    pipeline: str = NO_PIPELINE
     is_part: bool = False  # a stream's or a backfill's, so the sink's other rows must stay
 
 
@@ -72,7 +74,8 @@ class Writer(ABC):
         self.name = str(sink)
         self.key = tuple(key)
         self.connection = connection
-        self.writers: Mapping[str, int] = {}  # the pipelines that write its table, each with the time since when
+        self.is_shared: bool = getattr(sink, "shared", False)  # other pipelines may write it too
+        self.writers: Claims = {}  # the pipelines that write it, as last read
 
     def connect(self) -> None:  # noqa: B027
         """Looks at the server, before Spark starts, and changes nothing there."""
@@ -125,8 +128,14 @@ class Writer(ABC):
         """Removes all rows, and the memory of all deletes. Only for a writer that `remembers_deletes`."""
         raise PipelineError(f"{self.name} cannot be emptied.")
 
-    def note_writers(self, writers: Mapping[str, int]) -> None:  # noqa: B027
-        """Keeps the new value of `self.writers` beside the table."""
+    def read_claims(self) -> Claims:
+        """The pipelines that write its table, as the server lists them now."""
+        return self.writers
+
+    def change_claims(self, change: Callable[[Claims], Claims]) -> bool:
+        """Reads the list and stores its `change`, under a lock if there is one. False if this user may not."""
+        self.writers = change(self.writers)
+        return True
 
     def identity(self) -> str | None:
         """Differs on another server, and once the table or topic has been created anew."""

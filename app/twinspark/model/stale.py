@@ -1,10 +1,11 @@
 """What a batch does about each stored row that it does not produce."""
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from twinspark.model.claims import Claims
 from twinspark.model.coverage import FOREVER
 from twinspark.model.ownership import Scope, owner_of
 from twinspark.model.rank import is_from_batch, is_ours
@@ -53,7 +54,7 @@ class Pruning:
 
     scope: Scope
     pipeline: str
-    writers: Mapping[str, int]
+    writers: Claims
     produced: Produced
     has_range: bool = False  # the user has said which times the source has
     has_changes: bool = False  # the source says which rows are deleted

@@ -17,7 +17,7 @@ from twinspark.errors import UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.pipeline import is_change_log
 from twinspark.model.rank import batch_rank
-from twinspark.model.sink import RANK, Output, Sink
+from twinspark.model.sink import NO_PIPELINE, RANK, Output, Sink
 from twinspark.model.source import LiveSource, Reader, ReadRequest, Source, Transform
 from twinspark.model.standing import Standing
 from twinspark.run.refusals import judge_readings
@@ -62,11 +62,13 @@ def write(
 
     The rows win over a stream's for good, unless they are `provisional`, as a total that is still growing is.
     Among their own kind, rows win by `cut_at`: the moment before their input was read, by default now.
+    A table that a pipeline writes is refused, unless both give it `shared=True`.
     Raises `IncompleteError` if a sink goes on serving a wrong row in place of one of them.
     """
     check_session(frame.sparkSession)
     rank = batch_rank(cut_at or datetime.now(UTC), Standing.OPEN if provisional else Standing.FINAL)
     opened = Sinks([parse_sink(sink) for sink in sinks], settings or Settings()).connect()
+    opened.refuse_other_owners(NO_PIPELINE, adopt=False)
     result = Result(frame.columns, Counts())
     with translated_errors(), collecting_warnings(result.warnings):
         output = Output(frame.schema, tuple(key), provisional, provisional, evolve_schema)
@@ -77,6 +79,7 @@ def write(
         try:
             result.row_count, _ = opened.count_rows(ranked)
             opened.validate(ranked, unique_by=None)
+            opened.create()
             opened.write_batch(ranked)
             result.writes = opened.report(ranked, result.row_count)
         finally:

@@ -252,6 +252,7 @@ def test_pruning_refuses_a_shared_table_and_a_topic_that_has_lost_records(world)
         replace(world.pipeline(steps.filter(f"currency = '{each}'"), SUM), name=f"{world.name}_{each}")
         for each in ("EUR", "USD")
     )
+    euros, dollars = (replace(p, sinks=[replace(sink, shared=True) for sink in p.sinks]) for p in (euros, dollars))
     for pipeline in (euros, dollars):
         assert run_batch(pipeline).writes[0].stale == 0
 

@@ -47,7 +47,7 @@ class Cassandra:
         self.connection = connection
         try:
             hosts = [urlsplit(f"//{host.strip()}") for host in connection.address.split(",")]
-            self._hosts = [(str(host.hostname), host.port or _DEFAULT_PORT) for host in hosts]
+            self.hosts = [(str(host.hostname), host.port or _DEFAULT_PORT) for host in hosts]
         except ValueError:
             raise SettingsError(f'"{connection.shown}" is not a Cassandra address. Write HOST:PORT.') from None
         self._uses_tls = connection.tls or bool(connection.ca_file or connection.cert_file)
@@ -89,7 +89,7 @@ class Cassandra:
 
     @cached_property
     def _tls(self) -> Any:
-        return context_for(self.connection, self._hosts)
+        return context_for(self.connection, self.hosts)
 
     @cached_property
     def _key_store(self) -> tuple[IO[bytes], str] | None:
@@ -116,7 +116,7 @@ class Cassandra:
         if self._uses_tls:
             options["ssl_context"] = self._tls
         try:
-            with Cluster(self._hosts, **options | connection.driver_properties) as cluster:
+            with Cluster(self.hosts, **options | connection.driver_properties) as cluster:
                 yield cluster.connect()
         except NoHostAvailable as error:
             cause = next(iter(error.errors.values()), "no node is up in the chosen datacenter")

@@ -22,6 +22,7 @@ class CassandraTable:
     _: KW_ONLY
     connection: str | None = None
     key: Sequence[str] = ()
+    shared: bool = False  # other pipelines may write it too
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w{1,48}\.\w{1,48}", self.name, re.ASCII):
@@ -32,6 +33,14 @@ class CassandraTable:
 
     def __str__(self) -> str:
         return f"cassandra:{self.name}"
+
+    def server(self, settings: "Settings") -> str:
+        """The nodes that its connection names, in whatever order."""
+        from twinspark.config.connections import CassandraConnection
+        from twinspark.connectors.cassandra.client import Cassandra
+
+        hosts = Cassandra(settings.connection(CassandraConnection, self.connection)).hosts
+        return ",".join(sorted({f"{host}:{port}" for host, port in hosts}))
 
     def open_browser(self, settings: "Settings") -> Browser:
         from twinspark.connectors.cassandra.browser import CassandraBrowser

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from cassandra import Unauthorized
@@ -20,8 +20,9 @@ from twinspark.connectors.cassandra.client import Cassandra, TableSchema, quote
 from twinspark.connectors.cassandra.table import CassandraTable
 from twinspark.connectors.cassandra.types import SPARK_TYPES, as_held, cql_type, parts_of
 from twinspark.connectors.fitting import FittingWriter
+from twinspark.connectors.unlocked import outwaiting_rivals
 from twinspark.errors import DataError, SchemaError
-from twinspark.model.ownership import with_writers, writers_in
+from twinspark.model.claims import Claims, claims_in, with_claims
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.spark.expressions import column, failure, text_of
 from twinspark.spark.watchdog import given_up_while_failing
@@ -52,7 +53,7 @@ class CassandraWriter(FittingWriter):
             self._user_types = cassandra.user_types(session, self._keyspace) if self._existing else {}
             self._may_read = self._existing is None or self._can_select(session)
             self._once_dropped = cassandra.dropped_columns(session, self._keyspace, self._table)
-            self.writers = writers_in(cassandra.comment_of(session, self._keyspace, self._table))
+            self.writers = claims_in(cassandra.comment_of(session, self._keyspace, self._table))
         self.is_new = self._existing is None
         self.existing_key = tuple(self._existing.key) if self._existing else ()
 
@@ -174,11 +175,19 @@ class CassandraWriter(FittingWriter):
                 for statement in self._ddl:
                     cassandra.run_ddl(session, statement)
 
-    def note_writers(self, writers: Mapping[str, int]) -> None:
+    def read_claims(self) -> Claims:
         with self._cassandra.session() as session:
-            comment = with_writers(cassandra.comment_of(session, self._keyspace, self._table), writers)
-            quoted = session.encoder.cql_encode_all_types(comment)
-            cassandra.run_ddl(session, f"ALTER TABLE {self._quoted_name} WITH comment = {quoted}")
+            return claims_in(cassandra.comment_of(session, self._keyspace, self._table))
+
+    def change_claims(self, change: Callable[[Claims], Claims]) -> bool:
+        with self._cassandra.session() as session, outwaiting_rivals():
+            before = cassandra.comment_of(session, self._keyspace, self._table)
+            quoted = session.encoder.cql_encode_all_types(with_claims(before, change(claims_in(before))))
+            try:
+                cassandra.run_ddl(session, f"ALTER TABLE {self._quoted_name} WITH comment = {quoted}")
+            except Unauthorized:
+                return False
+        return True
 
     def identity(self) -> str | None:
         query = "SELECT id FROM system_schema.tables WHERE keyspace_name = %s AND table_name = %s"

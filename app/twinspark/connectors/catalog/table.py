@@ -28,9 +28,10 @@ class SparkTable:
     # As a sink
     key: Sequence[str] = ()
     partition_by: Names = ()
+    shared: bool = False  # other pipelines may write it too
 
     source_only = ("steps",)
-    sink_only = ("key", "partition_by")
+    sink_only = ("key", "partition_by", "shared")
 
     def __post_init__(self) -> None:
         name_parts(self.name)

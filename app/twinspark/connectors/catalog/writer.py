@@ -1,13 +1,13 @@
 """A table in Spark's catalog as a sink. MERGE keeps the row of the highest rank for each key.
 
-The format Table properties 1 is `twinspark.id`, `twinspark.key` as JSON, and `twinspark.writers` as in Writers 1.
+The format Table properties 2 is `twinspark.id`, `twinspark.key` as JSON, and `twinspark.writers` as in Writers 2.
 """
 
 import json
 import random
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
@@ -19,8 +19,9 @@ from twinspark.connectors.appending import refuse_part, refuse_second_run
 from twinspark.connectors.catalog.client import CatalogTable, ConflictError
 from twinspark.connectors.catalog.table import SparkTable
 from twinspark.connectors.frame_writer import FrameWriter
+from twinspark.connectors.unlocked import outwaiting_rivals
 from twinspark.errors import SchemaError
-from twinspark.model.ownership import with_writers, writers_in
+from twinspark.model.claims import Claims, claims_in, with_claims
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import StoredRow
 from twinspark.model.units import as_list
@@ -30,7 +31,6 @@ from twinspark.spark.session import current_spark
 _ID, _KEY, _WRITERS = "twinspark.id", "twinspark.key", "twinspark.writers"
 _RANK = T.StructField(RANK_COLUMN, T.LongType())
 _ATTEMPTS = 8
-_ROWS_SCANNED_UNASKED = 1_000_000
 
 
 class CatalogWriter(FrameWriter):
@@ -45,7 +45,7 @@ class CatalogWriter(FrameWriter):
         self._properties = {} if self.is_new else table.properties()
         self._existing = None if self.is_new else self.spark.table(table.quoted_name).schema
         self.existing_key = tuple(json.loads(self._properties.get(_KEY, "[]")))
-        self.writers = writers_in(self._properties.get(_WRITERS))
+        self.writers = claims_in(self._properties.get(_WRITERS))
 
     def check(self) -> list[str]:
         output, existing = self.output, self._existing
@@ -102,8 +102,13 @@ class CatalogWriter(FrameWriter):
             table.set_properties(lacking)
         table.add_columns(self._lacking(self.spark.table(table.quoted_name).schema))
 
-    def note_writers(self, writers: Mapping[str, int]) -> None:
-        self._table.set_properties({_WRITERS: with_writers(None, writers)})
+    def read_claims(self) -> Claims:
+        return claims_in(self._table.properties().get(_WRITERS)) if self._table.exists() else {}
+
+    def change_claims(self, change: Callable[[Claims], Claims]) -> bool:
+        with outwaiting_rivals():
+            self._table.set_properties({_WRITERS: with_claims(None, change(self.read_claims()))})
+        return True
 
     def identity(self) -> str | None:
         return self._table.properties().get(_ID) if self._table.exists() else None
@@ -154,6 +159,3 @@ class CatalogWriter(FrameWriter):
         stored = self._table.as_it_is_now() if self._table.exists() else self.spark.range(0).drop("id")
         lacking = {each.name: F.lit(None).cast(each.dataType) for each in self._lacking(stored.schema)}
         return stored.withColumns(lacking).select(*columns(self.names.values()), RANK_COLUMN)
-
-    def is_costly_to_scan(self) -> bool:
-        return self.held(None).count() > _ROWS_SCANNED_UNASKED

@@ -36,9 +36,10 @@ class Files:
     options: Mapping[str, str | bool] = field(default_factory=dict, hash=False)  # those of Spark's reader
     # As a sink
     key: Sequence[str] = ()
+    shared: bool = False  # other pipelines may write it too
 
     source_only = ("steps", "schema", "options")
-    sink_only = ("key",)
+    sink_only = ("key", "shared")
 
     def __post_init__(self) -> None:
         if self.format not in (None, "parquet", "csv", "json"):

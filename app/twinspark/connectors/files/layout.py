@@ -1,4 +1,4 @@
-"""The format Files 1: a folder of Parquet in which a row's own values name the file that holds it.
+"""The format Files 2: a folder of Parquet in which a row's own values name the file that holds it.
 
 So a write replaces whole files and adds none beside them, and a plain reader never sees a row twice.
 `_twinspark/layout.json` is `Layout` as JSON.
@@ -7,7 +7,7 @@ So a write replaces whole files and adds none beside them, and a plain reader ne
 import json
 import uuid
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -17,10 +17,11 @@ from pyspark.sql.types import LongType, StringType, StructField, StructType
 from twinspark.connectors.files.folder import OWN_FOLDER, Folder
 from twinspark.connectors.files.partitions import NULL_PARTITION
 from twinspark.errors import SetupError
+from twinspark.model.claims import Claims, claims_as_json, claims_from_json
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.spark.expressions import column, columns, to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARQUET = "twinspark.files.ReplacedParquet"
 _FILE = f"{OWN_FOLDER}/layout.json"
 _OFFSETS_IN_A_FILE = 200_000
@@ -34,7 +35,7 @@ class Layout:
     key: list[str]
     partition_by: list[str]
     buckets: int  # the files in each partition, among which a hash of the key chooses
-    writers: dict[str, int]  # as in the format Writers 1
+    writers: Claims  # stored as in the format Writers 2
     version: int = FORMAT_VERSION
 
     @classmethod
@@ -43,10 +44,10 @@ class Layout:
             return None
         if (fields := json.loads(text))["version"] > FORMAT_VERSION:
             raise SetupError(f"{folder.url} was written by a newer twinspark. Upgrade.")
-        return cls(**fields)
+        return cls(**fields | {"writers": claims_from_json(fields["writers"]), "version": FORMAT_VERSION})
 
     def write(self, folder: Folder) -> None:
-        folder.write(_FILE, json.dumps(asdict(self), indent=2))
+        folder.write(_FILE, json.dumps(vars(self) | {"writers": claims_as_json(self.writers)}, indent=2))
 
     @property
     def columns(self) -> StructType:

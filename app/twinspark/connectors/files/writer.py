@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
@@ -17,6 +17,7 @@ from twinspark.connectors.files.merging import Merge, may_hold, parquet_files
 from twinspark.connectors.files.partitions import NULL_PARTITION
 from twinspark.connectors.frame_writer import FrameWriter
 from twinspark.errors import PipelineError, SchemaError
+from twinspark.model.claims import Claims
 from twinspark.model.sink import StoredRow
 from twinspark.model.units import as_list
 from twinspark.spark.expressions import columns
@@ -113,9 +114,17 @@ class FilesWriter(FrameWriter):
         self._stored = Layout.read(self._folder)
         self.check()  # another run may have come first
 
-    def note_writers(self, writers: Mapping[str, int]) -> None:
-        with self._folder.locked():
-            replace(self._current_layout(), writers=dict(writers)).write(self._folder)
+    def read_claims(self) -> Claims:
+        layout = Layout.read(self._folder)
+        return layout.writers if layout else {}
+
+    def change_claims(self, change: Callable[[Claims], Claims]) -> bool:
+        with self._folder.locked() as check_lock:
+            layout = self._current_layout()
+            changed = replace(layout, writers=change(layout.writers))
+            check_lock()
+            changed.write(self._folder)
+        return True
 
     def _current_layout(self) -> Layout:
         layout = Layout.read(self._folder)

@@ -33,9 +33,10 @@ class JdbcTable:
     # As a sink
     key: Sequence[str] = ()
     batchsize: int = 1000
+    shared: bool = False  # other pipelines may write it too
 
     source_only = ("steps", "partition_by", "partitions")
-    sink_only = ("key", "batchsize")
+    sink_only = ("key", "batchsize", "shared")
 
     def __post_init__(self) -> None:
         if bool(self.name) == bool(self.query):
@@ -51,6 +52,13 @@ class JdbcTable:
     def selection(self) -> tuple[str | None]:
         """Which of the database's rows it reads."""
         return (self.query,)
+
+    def server(self, settings: "Settings") -> str:
+        """Which database it is in, with no credentials."""
+        from twinspark.config.connections import JdbcConnection
+        from twinspark.connectors.jdbc.address import server_of
+
+        return server_of(settings.connection(JdbcConnection, self.connection))
 
     def open_reader(self, settings: "Settings") -> Reader:
         from twinspark.connectors.jdbc.reader import TableReader

@@ -73,6 +73,13 @@ class Topic:
     def has_envelope(self) -> bool:
         return self.envelope not in (None, "none")
 
+    def server(self, settings: "Settings") -> str:
+        """The id of its cluster, which it asks for."""
+        from twinspark.config.connections import KafkaConnection
+        from twinspark.connectors.kafka.client import Kafka
+
+        return Kafka(settings.connection(KafkaConnection, self.connection)).cluster_id()
+
     def open_reader(self, settings: "Settings") -> Reader:
         return self.open_live_reader(settings)
 

@@ -14,6 +14,7 @@ from twinspark.config.connections import KafkaConnection, RegistryConnection
 from twinspark.config.settings import Settings
 from twinspark.connectors.fitting import FittingWriter
 from twinspark.connectors.kafka import failures  # noqa: F401
+from twinspark.connectors.kafka.claims import claim_headers, newest_claims
 from twinspark.connectors.kafka.client import MAX_RECORD_BYTES, ForbiddenError, Kafka, encoding_of
 from twinspark.connectors.kafka.formats.avro_schemas import field_schema, record_schema
 from twinspark.connectors.kafka.formats.decoding import Decoder
@@ -25,6 +26,7 @@ from twinspark.connectors.kafka.served import PIPELINE_HEADER, RANK_HEADER, head
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.display.text import as_text
 from twinspark.errors import DataError, SchemaError
+from twinspark.model.claims import Claim
 from twinspark.model.rank import lowest_rank
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.model.standing import Standing
@@ -34,7 +36,7 @@ from twinspark.spark.keys import with_placeholders
 
 MESSAGE_KEY = "_key"
 _ENCODE = "twinspark_encode_avro"
-_RECORD_OVERHEAD_BYTES = 400  # its headers, and those of the batch around it
+_RECORD_OVERHEAD_BYTES = 500  # its headers, and those of the batch around it
 _V1_SOURCES = "spark.sql.sources.useV1SourceList"
 _PRODUCER_OPTIONS = {
     "kafka.acks": "all",
@@ -94,7 +96,7 @@ class TopicWriter(FittingWriter):
 
     def __init__(self, topic: Topic, settings: Settings) -> None:
         super().__init__(topic, topic.key, topic.connection)
-        self.topic, self._settings = topic, settings
+        self.topic, self._settings, self.is_shared = topic, settings, True
         if topic.format == "protobuf":
             raise SchemaError(f"{topic} is a sink here, and twinspark cannot write Protobuf.\nLeave format= out.")
 
@@ -106,6 +108,7 @@ class TopicWriter(FittingWriter):
             records, self._may_read = kafka.first_records(topic.name) if self._exists else [], True
         except ForbiddenError:  # it has records, or nothing would have been fetched
             records, self._may_read = [], False
+        self.writers = newest_claims(kafka, topic.name) if records else {}
         encoding = encoding_of(records)
         self._is_plain_json = "json" in (topic.format, encoding)
         has_registry = not self._is_plain_json or settings.has(RegistryConnection, topic.connection)
@@ -179,7 +182,7 @@ class TopicWriter(FittingWriter):
         size = F.coalesce(F.length(key), F.lit(0)) + F.length(value) + _RECORD_OVERHEAD_BYTES
         advice = f" bytes, and the topic's limit (max.message.bytes) is {self._max_bytes:,}."
         too_large = failure(DataError, text_of(f"cannot write to {self.name}: a row takes ", size, advice))
-        notes = {RANK_HEADER: F.col(RANK), PIPELINE_HEADER: F.lit(self.output.pipeline)}
+        notes = {RANK_HEADER: F.col(RANK)} | {name: F.lit(text) for name, text in self._own_headers.items()}
         placing = self._key_style and self._key_style.crc32_partitions
         return frame.select(*encoded, headers(notes), F.col(RANK)).select(
             key,
@@ -188,6 +191,10 @@ class TopicWriter(FittingWriter):
             "headers",
             *([(F.crc32(key) % placing).cast("int").alias("partition")] if placing else []),
         )
+
+    @property
+    def _own_headers(self) -> dict[str, str]:
+        return claim_headers(self.output.pipeline, self.writers.get(self.output.pipeline, Claim()))
 
     def _key(self) -> Column:
         schema, key = self.output.schema, (MESSAGE_KEY,) if self._has_message_key else self.output.key
@@ -265,7 +272,7 @@ class TopicWriter(FittingWriter):
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
         # A millisecond after the row's own rank, so that any later write of the key outranks the tombstone.
-        notes = ({RANK_HEADER: str((row.rank or 0) + 1000), PIPELINE_HEADER: self.output.pipeline} for row in rows)
+        notes = ({RANK_HEADER: str((row.rank or 0) + 1000)} | self._own_headers for row in rows)
         self.kafka.send(
             self.topic.name, ((row.place[0], None, row.place[1], note) for row, note in zip(rows, notes, strict=True))
         )

@@ -9,9 +9,14 @@ from twinspark.connectors.jdbc.client import Database
 from twinspark.connectors.jdbc.failures import server_errors
 from twinspark.connectors.mariadb.types import TableColumn
 from twinspark.connectors.table_names import name_parts
+from twinspark.errors import ServerError
+from twinspark.spark.causes import causes_of
 
 # A value that does not fit is an error, a zero is a zero, and a backslash escapes.
-_SESSION = "SET time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'"
+_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO"
+_SESSION = f"SET time_zone = '+00:00', sql_mode = '{_MODE}'"
+_WAIT_SECONDS = 60
+_COMMENT_LOCK, _CHANGED = "twinspark-comment", "twinspark-comment-changed"
 
 
 def literal(text: str) -> str:
@@ -61,10 +66,30 @@ class MariaDbTable:
             keys.setdefault(index, []).append(column)
         return [key for key in keys.values() if key and all(key)]  # an index of an expression names no column
 
-    def run(self, statement: str, wait_seconds: int = 60) -> None:
+    def run(self, statement: str, session: str = _SESSION) -> None:
         with server_errors(self._database):
-            session = f"{_SESSION}, lock_wait_timeout = {wait_seconds}"
+            session = f"{session}, lock_wait_timeout = {_WAIT_SECONDS}"
             self.run_for_each(self._spark.range(0, 1, 1, 1).select(), statement, 1, session=session)
+
+    def replace_comment(self, column: str, kind: str, old: str, new: str) -> bool:
+        """Does nothing if the comment is no longer `old`. False if this user may not alter the table."""
+        # A named lock ends with its connection, so the statement that opens the session both takes it and compares.
+        is_locked = f"GET_LOCK({literal(_COMMENT_LOCK)}, {_WAIT_SECONDS})"
+        is_unchanged = (
+            f"(SELECT count(*) FROM information_schema.columns WHERE {self._is_it} AND column_name = {literal(column)} "
+            f"AND CAST(column_comment AS BINARY) = CAST({literal(old)} AS BINARY))"
+        )
+        # A mode that the server does not know fails the session.
+        session = f"SET sql_mode = IF(IF({is_locked}, {is_unchanged}, 0), '{_MODE}', '{_CHANGED}')"
+        try:
+            self.run(f"ALTER TABLE {self.name} MODIFY {self.quote(column)} {kind} {comment(new)}", session)
+        except ServerError as refusal:
+            causes = causes_of(refusal.__cause__ or refusal)
+            if any(cause.sql_state == "42000" and "ALTER command denied" in cause.message for cause in causes):
+                return False
+            if not any(_CHANGED in cause.message for cause in causes):
+                raise
+        return True
 
     def run_for_each(self, rows: DataFrame, statement: str, batchsize: int, **more: str) -> None:
         """Each row has the statement's parameters, as text."""

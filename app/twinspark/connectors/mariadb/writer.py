@@ -1,11 +1,11 @@
 """A MariaDB or MySQL table. A column holds each row's rank, and a lower one changes nothing.
 
-That column's comment has the formats Table id 1, which is the line `twinspark-table/1 ID`, and Writers 1.
+That column's comment has the formats Table id 1, which is the line `twinspark-table/1 ID`, and Writers 2.
 """
 
 import re
 import uuid
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame
@@ -21,7 +21,7 @@ from twinspark.connectors.jdbc.table import JdbcTable
 from twinspark.connectors.mariadb.client import MariaDbTable, comment, literal
 from twinspark.connectors.mariadb.types import TableColumn, as_text, fetched, from_text, parsed
 from twinspark.errors import DataError, DuplicateKeyError
-from twinspark.model.ownership import with_writers, writers_in
+from twinspark.model.claims import Claims, claims_in, with_claims
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import StoredRow
 from twinspark.spark.causes import causes_of
@@ -42,7 +42,7 @@ class MariaDbWriter(FrameWriter):
         self.spark = current_spark(self._settings)
         database = Database(self._settings.connection(JdbcConnection, self.connection))
         self._table = MariaDbTable(self.spark, database, str(self._given.name))
-        self.writers = writers_in(self._look())
+        self.writers = claims_in(self._look())
         self.is_new = not self._there
         self._unique_keys = [] if self.is_new else self._table.unique_keys()
         # The rows need not have a column that the server numbers.
@@ -108,10 +108,17 @@ class MariaDbWriter(FrameWriter):
                 self._table.run(statement)
             self._look()
 
-    def note_writers(self, writers: Mapping[str, int]) -> None:
-        if self.stored_key:
-            noted = comment(with_writers(self._look(), writers))
-            self._table.run(f"ALTER TABLE {self._table.name} MODIFY {RANK_COLUMN} bigint {noted}", wait_seconds=2)
+    def read_claims(self) -> Claims:
+        """A table with no key has no column of twinspark's, and so no list."""
+        return claims_in(self._look()) if self.stored_key else super().read_claims()
+
+    def change_claims(self, change: Callable[[Claims], Claims]) -> bool:
+        if not self.stored_key:
+            return super().change_claims(change)
+        before = self._look()
+        return self._table.replace_comment(
+            RANK_COLUMN, "bigint", before, with_claims(before, change(claims_in(before)))
+        )
 
     def identity(self) -> str | None:
         found = re.search(r"^twinspark-table/1 (\w+)$", self._look(), re.MULTILINE)

@@ -3,9 +3,11 @@
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from psycopg2.errors import InsufficientPrivilege
+from psycopg2.extensions import cursor as Cursor
 from psycopg2.extras import execute_values, register_default_json, register_default_jsonb
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -19,7 +21,7 @@ from twinspark.connectors.jdbc.client import Database
 from twinspark.connectors.jdbc.table import JdbcTable
 from twinspark.connectors.postgres.client import Postgres, TableColumn, quote, quote_table
 from twinspark.errors import DataError, SchemaError
-from twinspark.model.ownership import with_writers, writers_in
+from twinspark.model.claims import Claims, claims_in, with_claims
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.spark.expressions import failure, is_nested, text_of, to_json
@@ -54,21 +56,31 @@ class PostgresWriter(FittingWriter):
         self._existing = self._postgres.columns(self._name)
         self._unique_keys = self._postgres.unique_keys(self._name)
         self.existing_key = tuple(self._unique_keys[0]) if self._unique_keys else ()
-        self.is_new, self.writers = self._existing is None, writers_in(self._comment())
+        self.is_new, self.writers = self._existing is None, self.read_claims()
 
-    def _comment(self) -> str | None:
+    def _comment(self, cursor: Cursor) -> str | None:
         """That of twinspark's own column."""
-        with self._postgres.transaction() as cursor:
-            query = """SELECT col_description(attrelid, attnum) FROM pg_attribute
-                       WHERE attrelid = to_regclass(%s) AND attname = %s"""
-            cursor.execute(query, [self._table, RANK_COLUMN])
-            return next((comment for (comment,) in cursor), None)
+        query = """SELECT col_description(attrelid, attnum) FROM pg_attribute
+                   WHERE attrelid = to_regclass(%s) AND attname = %s"""
+        cursor.execute(query, [self._table, RANK_COLUMN])
+        return next((comment for (comment,) in cursor), None)
 
-    def note_writers(self, writers: Mapping[str, int]) -> None:
-        comment = with_writers(self._comment(), writers)
+    def read_claims(self) -> Claims:
         with self._postgres.transaction() as cursor:
-            cursor.execute("SET LOCAL lock_timeout = '2s'")  # a note is not worth holding up the run
-            cursor.execute(f"COMMENT ON COLUMN {self._table.replace('%', '%%')}.{RANK_COLUMN} IS %s", [comment])
+            return claims_in(self._comment(cursor))
+
+    def change_claims(self, change: Callable[[Claims], Claims]) -> bool:
+        with self._postgres.transaction() as cursor:
+            try:
+                cursor.execute("SET LOCAL lock_timeout = '60s'")
+                # The lock that COMMENT takes anyway. It holds up neither readers nor writers of rows.
+                cursor.execute(f"LOCK TABLE ONLY {self._table} IN SHARE UPDATE EXCLUSIVE MODE")
+                before = self._comment(cursor)
+                statement = f"COMMENT ON COLUMN {self._table.replace('%', '%%')}.{RANK_COLUMN} IS %s"
+                cursor.execute(statement, [with_claims(before, change(claims_in(before)))])
+            except InsufficientPrivilege:
+                return False
+        return True
 
     def reject_reason(self, name: str, value: Column, kind: T.DataType, is_key: bool) -> Column | None:
         if not (isinstance(kind, T.StringType) or is_nested(kind)):

@@ -111,6 +111,7 @@ class Batch:
         pipeline, self._reader, self._live = open_sources(pipeline, settings, options.from_live)
         self._pipeline, self._settings, self._options = pipeline, settings, options
         self._sinks = Sinks(pipeline.sinks, settings, self._reader.cut_at).connect()
+        self._sinks.refuse_other_owners(pipeline.name, options.adopt)
         for reader in filter(None, {self._reader, self._live}):
             prepare_keys(reader, pipeline.steps, self._sinks.writers)
         if self._sinks and not options.for_stream:
@@ -156,7 +157,8 @@ class Batch:
 
             sinks.validate(ranked, plan.unique_by)
             with leaving_baseline(baselines if totals is not None else None, whole, recomputer, only):
-                sinks.write_batch(ranked, options.adopt)
+                sinks.create(options.adopt)
+                sinks.write_batch(ranked)
                 if options.adopt:  # which may empty a table, so a stream must write its rows again only after that
                     self._settle(stale, ranked, result)
             if not options.adopt:

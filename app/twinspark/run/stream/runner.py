@@ -159,6 +159,7 @@ class Stream:
         self._reader = live_source(pipeline).open_live_reader(self._settings)
         self.pipeline = pipeline.as_opened(pipeline.live, self._reader)
         self._sinks = sinks = Sinks(pipeline.sinks, self._settings).connect()
+        sinks.refuse_other_owners(pipeline.name, adopt=False)
         if appended := [writer.name for writer in sinks.writers if writer.mode == "appends"]:
             raise PipelineError(
                 f"{appended[0]} can only be appended to, so a stream would repeat rows there.\n"

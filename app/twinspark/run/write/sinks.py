@@ -1,6 +1,6 @@
 """All of a pipeline's sinks together, so that each is checked before any is written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -14,10 +14,12 @@ from twinspark.backports import UTC, add_note
 from twinspark.compile.compiler import PLACE
 from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
-from twinspark.errors import NotFoundError, PipelineError, ServerError, did_you_mean
+from twinspark.errors import NotFoundError, PipelineError, did_you_mean
 from twinspark.model.coverage import micros
+from twinspark.model.ownership import Claimant
 from twinspark.model.sink import Output, Sink, Writer
 from twinspark.model.writes import WriteReport
+from twinspark.run.write.claiming import claim, refuse_other_owners
 from twinspark.run.write.duplicate_keys import refuse_duplicate_key
 from twinspark.run.write.read_back import report_on_batch
 from twinspark.spark.errors import translated_errors
@@ -27,8 +29,14 @@ from twinspark.spark.progress import working_on
 
 
 class Sinks:
-    def __init__(self, sinks: Sequence[Sink], settings: Settings, cut_at: datetime | None = None) -> None:
-        """`cut_at` is the earliest cut that a write of this run will be ranked by."""
+    def __init__(
+        self, sinks: Sequence[Sink], settings: Settings, cut_at: datetime | None = None, sources: Mapping[str, str] = {}
+    ) -> None:
+        """`cut_at` is the earliest cut that a write of this run will be ranked by.
+
+        `sources` tell the pipeline from another of its name. Each is a kind, such as "database", and which one it is.
+        """
+        self._sources = sources
         self._opened_at = micros(cut_at or datetime.now(UTC)) // 1000 * 1000
         self.given = sinks
         self.writers = [sink.open_writer(settings) for index, sink in enumerate(sinks) if sink not in sinks[:index]]
@@ -45,6 +53,19 @@ class Sinks:
         for writer in self.writers:
             writer.connect()
         return self
+
+    def refuse_other_owners(self, pipeline: str, adopt: bool) -> None:
+        """After `connect`, in a run that writes."""
+        for writer in self.writers:
+            refuse_other_owners(writer, self._claimant(writer, pipeline, adopt), writer.writers)
+
+    def has_had_baseline(self, pipeline: str) -> bool:
+        claims = (self._claimant(writer, pipeline).own_claim(writer.writers) for writer in self.writers)
+        return any(each.has_baseline for each in claims if each)
+
+    def _claimant(self, writer: Writer, pipeline: str, adopt: bool = False, has_baseline: bool = False) -> Claimant:
+        since = 0 if writer.is_new else self._opened_at
+        return Claimant(pipeline, self._sources, writer.is_shared, adopt, since, has_baseline)
 
     def identity(self) -> dict[str, list[object]]:
         """What must stay the same for a checkpoint to be resumed. One sink that is listed twice stands here twice."""
@@ -67,6 +88,11 @@ class Sinks:
                 )
             writer.output = replace(output, key=tuple(_find(name, output, writer) for name in key))
             planned += writer.check()
+            if writer.is_shared and writer.mode != "log" and not writer.output.key:
+                raise PipelineError(
+                    f"{writer.name} has no key, so it holds one batch's rows and cannot be shared.\n"
+                    "Give it a key, or leave out shared=True."
+                )
         return planned
 
     def doubtful_keys(self, unique_by: Sequence[str] | None) -> set[tuple[str, ...]]:
@@ -79,18 +105,15 @@ class Sinks:
             # Under a record's place, even equal rows are several things: two of one item in an order, say.
             refuse_duplicate_key(frame, key, even_if_equal=set(key) == set(PLACE))
 
-    def create(self, adopt: bool = False) -> None:
-        """Also notes in each table that this pipeline writes it or, with `adopt`, that all its rows are this one's."""
-        for writer in self.writers:
+    def create(self, adopt: bool = False, has_baseline: bool = False) -> None:
+        """Also claims each table for this pipeline or, with `adopt`, takes it over with all its rows."""
+        claimants = [(each, self._claimant(each, each.output.pipeline, adopt, has_baseline)) for each in self.writers]
+        for writer, claimant in claimants:  # another pipeline may have started since `connect`
+            writer.writers = writer.read_claims()
+            refuse_other_owners(writer, claimant, writer.writers)
+        for writer, claimant in claimants:
             writer.create()
-            name, others = writer.output.pipeline, {} if adopt else dict(writer.writers)
-            since = 0 if writer.is_new or adopt else others.get(name, self._opened_at)
-            if (writers := others | {name: since}) != writer.writers:
-                try:
-                    writer.note_writers(writers)
-                    writer.writers = writers
-                except ServerError as refusal:
-                    warn("writer-not-noted", f"cannot note in {writer.name} which pipeline writes it: {refusal}")
+            claim(writer, claimant)
 
     def validate(self, ranked: DataFrame, unique_by: Sequence[str] | None) -> None:
         """Evaluates every row for every sink, and writes nothing. `ranked` must be cached."""
@@ -99,8 +122,8 @@ class Sinks:
             with working_on(f"Checking the rows for {writer.name}"):
                 writer.validate(ranked)
 
-    def write_batch(self, ranked: DataFrame, adopt: bool = False) -> None:
-        self.create(adopt)
+    def write_batch(self, ranked: DataFrame) -> None:
+        """After `create`."""
         for position, writer in enumerate(self.writers):
             with self._telling_what_was_written(position), working_on(f"Writing {writer.name}"):
                 writer.write(ranked)
