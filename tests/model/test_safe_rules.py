@@ -141,8 +141,10 @@ def rules(has_windows, writers=("p",), **options):
         replace(scope, start=micros(utc("2026-03-10 09:00")), end=micros(utc("2026-03-14"))) if has_windows else scope
     )
     standing = {10: Standing.PARTIAL, 14: Standing.PARTIAL} if has_windows else {}
-    rows = [row_of(day, standing.get(day, Standing.FINAL), NOW, "EUR") for day in (10, 11, 14)]
-    return Pruning(scope, "p", dict.fromkeys(writers, Claim()), Produced.of(rows, scope, has_windows), **options)
+    produced = Produced(has_windows)
+    for day in (10, 11, 14):
+        produced.add(row_of(day, standing.get(day, Standing.FINAL), NOW, "EUR"), scope)
+    return Pruning(scope, "p", dict.fromkeys(writers, Claim()), produced, **options)
 
 
 @pytest.mark.parametrize(

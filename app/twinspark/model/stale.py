@@ -1,9 +1,7 @@
 """What a batch does about each stored row that it does not produce."""
 
 import enum
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from twinspark.model.claims import Claims
 from twinspark.model.coverage import FOREVER
@@ -28,24 +26,17 @@ class Produced:
     """The rows of a batch, as far as they decide about the others."""
 
     has_windows: bool
-    ranks: dict[tuple[Any, ...], int] = field(default_factory=dict)  # by key
+    has_rows: bool = False
     window_ranks: dict[int, int] = field(default_factory=dict)  # by each window's start
-    stamps: dict[tuple[Any, ...], Any] = field(default_factory=dict)  # in an archive, each key's Kafka timestamp
     first: int = FOREVER  # event times
     last: int = -FOREVER
 
-    @classmethod
-    def of(cls, rows: Iterable[StoredRow], scope: Scope, has_windows: bool) -> "Produced":
-        produced = cls(has_windows)
-        for row in rows:
-            produced.ranks[row.key] = row.rank or 0
-            if "_ts" in row.values:
-                produced.stamps[row.key] = row.values["_ts"]
-            if (time := scope.time_of(row)) is not None:
-                produced.first, produced.last = min(produced.first, time), max(produced.last, time)
-                if has_windows:
-                    produced.window_ranks[time] = row.rank or 0
-        return produced
+    def add(self, row: StoredRow, scope: Scope) -> None:
+        self.has_rows = True
+        if (time := scope.time_of(row)) is not None:
+            self.first, self.last = min(self.first, time), max(self.last, time)
+            if self.has_windows:
+                self.window_ranks[time] = row.rank or 0
 
 
 @dataclass(frozen=True)
@@ -84,11 +75,11 @@ class Pruning:
         if time is not None and rank <= produced.window_ranks.get(time, -FOREVER):
             return Fate.GOES
         is_known, is_log = self.scope.has_time_of(row), self.scope.is_log
-        if self.has_range or (is_known and (self.prune or self.has_changes or not produced.ranks)):
+        if self.has_range or (is_known and (self.prune or self.has_changes or not produced.has_rows)):
             return Fate.GOES if is_known else Fate.STAYS
         if time is None:
             return Fate.GOES if is_known or self.prune else Fate.OLDER
-        if produced.ranks and time < produced.first:
+        if produced.has_rows and time < produced.first:
             return Fate.OLDER if is_known or not is_log else Fate.STAYS
         if is_known:
             is_newer = time // _DAY > produced.last // _DAY and not (produced.has_windows or self.scope.is_time_guessed)

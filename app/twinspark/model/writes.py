@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from twinspark.backports import UTC
 from twinspark.display.text import as_text, plural
 from twinspark.model.rank import is_from_batch, why_not_applied
 from twinspark.model.sink import Output, StoredRow
@@ -39,7 +40,7 @@ class WriteReport:
     reasons: list[NotApplied] = field(default_factory=list)
     stale: int = 0  # rows that the pipeline no longer produces, and that the sink still has
     pruned: int = 0  # those that were removed
-    stale_keys: list[dict[str, Any]] = field(default_factory=list)  # of both kinds: a few or, in a dry run, all
+    stale_keys: list[dict[str, Any]] = field(default_factory=list)  # of both kinds: a few or, in a dry run, many
     deleted: int = 0  # rows that a stream has removed, as its change log said
 
     @property
@@ -61,7 +62,8 @@ class WriteReport:
         cls, sink: str, output: Output, written: Sequence[StoredRow], stored: Iterable[StoredRow], now: datetime
     ) -> "WriteReport":
         """A row is applied if the sink shows its values, whoever wrote them."""
-        shown = {row.key: row for row in stored}
+        wanted = {row.key for row in written}
+        shown = {row.key: row for row in stored if row.key in wanted}
 
         def not_applied(row: StoredRow, found: StoredRow | None) -> NotApplied:
             cause = why_not_applied(row.rank or 0, found, now)
@@ -90,6 +92,29 @@ class WriteReport:
 
 def has_same_values(expected: StoredRow, stored: StoredRow) -> bool:
     return all(_is_same(value, stored.values.get(name)) for name, value in expected.values.items())
+
+
+def key_text(key: Sequence[Any]) -> str:
+    """The same for two keys just if they are equal, as 1.5 and 1.50 are, or one moment in two zones."""
+    return repr([_canonical(part) for part in key])
+
+
+def _canonical(part: Any) -> Any:
+    match part:
+        case None | str():
+            return part
+        case int() | float() | Decimal():
+            try:
+                return part.as_integer_ratio()
+            except (ValueError, OverflowError):  # NaN or infinity
+                return float(part)
+        case bytes() | bytearray():
+            return bytes(part)
+        case tuple():
+            return [_canonical(each) for each in part]
+        case datetime() if part.tzinfo:
+            part = part.astimezone(UTC)
+    return type(part).__name__, str(part)
 
 
 def is_among(value: Any, others: Sequence[Any]) -> bool:

@@ -20,7 +20,10 @@ def rank_of(record: Message) -> int | None:
 
 
 def winners(kafka: Kafka, topic: str) -> Iterable[Message]:
-    """Tombstones too. A record with no rank replaces what came before it, and is replaced by what comes after."""
+    """For `show`, which has no Spark. Tombstones too.
+
+    A record with no rank replaces what came before it, and is replaced by what comes after.
+    """
     offsets = kafka.offsets(topic)
     best: dict[bytes, tuple[int | None, Message]] = {}
     for record in kafka.consume(topic, offsets.first, offsets.end):

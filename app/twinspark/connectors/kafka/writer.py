@@ -22,7 +22,8 @@ from twinspark.connectors.kafka.formats.json_schemas import from_json_schema
 from twinspark.connectors.kafka.formats.keys import KeyStyle, key_style
 from twinspark.connectors.kafka.formats.read_schema import fields_of
 from twinspark.connectors.kafka.registry import RegisteredSchema, Registry, avro_name, unknown_subject
-from twinspark.connectors.kafka.served import PIPELINE_HEADER, RANK_HEADER, header, rank_of, winners
+from twinspark.connectors.kafka.served import RANK_HEADER
+from twinspark.connectors.kafka.served_frame import served_records
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.display.text import as_text
 from twinspark.errors import DataError, SchemaError
@@ -33,6 +34,9 @@ from twinspark.model.standing import Standing
 from twinspark.spark.conf import temporarily
 from twinspark.spark.expressions import column, failure, is_nested, text_of, to_json
 from twinspark.spark.keys import with_placeholders
+from twinspark.spark.parking import Fetched
+from twinspark.spark.session import current_spark
+from twinspark.spark.versions.functions import frame_of_rows
 
 MESSAGE_KEY = "_key"
 _ENCODE = "twinspark_encode_avro"
@@ -93,6 +97,7 @@ class _Subject:
 
 class TopicWriter(FittingWriter):
     mode = "log"
+    rows_in_a_lookup = 100_000  # each reads the whole topic
 
     def __init__(self, topic: Topic, settings: Settings) -> None:
         super().__init__(topic, topic.key, topic.connection)
@@ -237,29 +242,32 @@ class TopicWriter(FittingWriter):
     def _without_outranked_parts(self, records: DataFrame) -> DataFrame:
         """Many readers keep each key's last record, so a part of a window is never sent after its whole."""
         is_partial = F.col(RANK) < lowest_rank(Standing.OPEN, datetime.now(UTC))
-        if not (ranks := {bytes(key): rank for key, rank in records.where(is_partial).select("key", RANK).collect()}):
+        if records.where(is_partial).isEmpty() or not (offsets := self.kafka.offsets(self.topic.name)).size:
             return records
-        held = (
-            (each.key() or b"", rank_of(each) or 0) for each in winners(self.kafka, self.topic.name) if each.value()
-        )
-        outranked = [(key,) for key, rank in held if rank > ranks.get(key, rank)]
-        return (
-            records.join(records.sparkSession.createDataFrame(outranked, "key binary"), "key", "left_anti")
-            if outranked
-            else records
-        )
+        held = served_records(records.sparkSession, self.kafka, self.topic.name, offsets)
+        held = held.select(F.col("key").alias("held_key"), F.col("rank").alias("held_rank"))
+        is_outranked = (F.col("key") == F.col("held_key")) & is_partial & (F.col("held_rank") > F.col(RANK))
+        return records.join(held, is_outranked, "left_anti")
 
     def as_stored(self, encoded: Sequence[dict[str, Any]]) -> list[StoredRow]:
-        rows = (self._row(bytes(each["value"]), each[RANK], self.output.pipeline, None) for each in encoded)
+        pipeline = self.output.pipeline
+        rows = (self._row(bytes(each["value"]), each[RANK], pipeline, (each["key"], None)) for each in encoded)
         return list(filter(None, rows))
 
     def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
+        kafka, topic = self.kafka, self.topic.name
         if not (self.output.key and self._may_read):
             return None
-        records = winners(self.kafka, self.topic.name) if self.kafka.exists(self.topic.name) else []
+        if not kafka.exists(topic) or not (offsets := kafka.offsets(topic)).size:
+            return []
+        spark = current_spark(self._settings)
+        records, at_most = served_records(spark, kafka, topic, offsets), offsets.size
+        if among is not None:
+            keys = frame_of_rows(spark, [row.place[:1] for row in among], StructType().add("key", BinaryType()))
+            records, at_most = records.join(F.broadcast(keys), "key", "left_semi"), len(among)
         rows = (
-            self._row(each.value(), rank_of(each), header(each, PIPELINE_HEADER), (each.key(), each.partition()))
-            for each in records
+            self._row(bytes(value), rank, pipeline, (bytes(key), partition))
+            for key, value, partition, rank, pipeline in Fetched(records, at_most)
         )
         return filter(None, rows)
 

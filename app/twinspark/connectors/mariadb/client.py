@@ -39,7 +39,10 @@ class MariaDbTable:
     def select(self, values: Sequence[str], source: str) -> DataFrame:
         """The values as text, in the columns c0, c1 and so on."""
         selected = ", ".join(f"CONVERT({value} USING utf8mb4) AS c{index}" for index, value in enumerate(values))
-        options = self._database.spark_options() | {"query": f"SELECT {selected} FROM {source}"}
+        # With no fetch size, the driver holds the whole result.
+        options = (
+            {"fetchsize": "10000"} | self._database.spark_options() | {"query": f"SELECT {selected} FROM {source}"}
+        )
         with server_errors(self._database):
             rows = self._spark.read.format("jdbc").options(**options | {"pushDownPredicate": "false"}).load()
             return rows.select(*(F.col(name).cast("string") for name in rows.columns))

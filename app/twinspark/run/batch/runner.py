@@ -36,6 +36,7 @@ from twinspark.run.write.prune import Search, Stale
 from twinspark.run.write.read_back import ADOPT, problems_in
 from twinspark.run.write.rejects import reject_limit
 from twinspark.run.write.sinks import Sinks
+from twinspark.run.write.stored import StoredRows
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.hidden_columns import WINDOW
 from twinspark.spark.progress import working_on
@@ -207,7 +208,9 @@ class Batch:
             ranked, row_count, scope, bool(only), whole.has_empty_source, has_changes, end, options.prune, options.adopt
         )
         with working_on("Looking for stale rows"):
-            return [Stale.find(each, search) for each in self._sinks.writers]
+            return [
+                Stale.find(each, search, StoredRows.read(each, ranked.sparkSession)) for each in self._sinks.writers
+            ]
 
     def _narrow(self, recomputer: Recomputer, only: TimeRange) -> TimeRange:
         """Widens the range to whole windows. History may skip what lies outside, where no row inside depends on it."""

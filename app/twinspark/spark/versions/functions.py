@@ -1,12 +1,13 @@
 """What pyspark 3.5 lacks, or spells otherwise. Spark Connect is never used with it, so its JVM is at hand."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyspark
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, _parse_datatype_string
+from pyspark.sql.types import DataType, StructType, _parse_datatype_string
 from pyspark.sql.utils import is_remote
 
 from twinspark.spark.versions.installed import minor_version
@@ -23,6 +24,17 @@ def try_cast(value: Column, kind: DataType | str) -> Column:
     catalyst, plain = jvm.org.apache.spark.sql.catalyst.expressions, cast.expr()
     tried = catalyst.Cast(plain.child(), plain.dataType(), plain.timeZoneId(), catalyst.EvalMode.TRY())
     return Column(jvm.org.apache.spark.sql.Column(tried))
+
+
+def frame_of_rows(spark: SparkSession, rows: Sequence[tuple[Any, ...]], schema: StructType) -> DataFrame:
+    """Through Arrow, which starts no Python worker. pyspark 3.5 takes no table of Arrow's."""
+    if _IS_SPARK_3:
+        return spark.createDataFrame(rows, schema)
+    import pyarrow
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    by_name = {name: [row[index] for row in rows] for index, name in enumerate(schema.names)}
+    return spark.createDataFrame(pyarrow.table(by_name, to_arrow_schema(schema)), schema)
 
 
 def as_utf8(raw: Column) -> Column:
