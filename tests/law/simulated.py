@@ -6,13 +6,12 @@ from datetime import datetime, timedelta
 
 from law.sequences import DAY, LostRecordsError
 from twinspark.backports import UTC
-from twinspark.model import handover
-from twinspark.model.baseline import Baseline, Follower, Logic, worth_keeping
+from twinspark.model.baseline import Baseline, Logic
 from twinspark.model.coverage import FOREVER, Coverage, micros
 from twinspark.model.ownership import Scope
 from twinspark.model.rank import batch_rank, stream_rank_offset
 from twinspark.model.sink import StoredRow
-from twinspark.model.standing import Horizon, Standing
+from twinspark.model.standing import Standing
 
 
 @dataclass

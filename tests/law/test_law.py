@@ -5,8 +5,6 @@ import pytest
 from law.real import RealWorld
 from law.sequences import Team
 from law.simulated import SimulatedWorld
-from twinspark.model import handover
-from twinspark.model.baseline import Follower
 from twinspark.model.ownership import Scope
 
 

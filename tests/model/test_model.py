@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from twinspark.backports import UTC
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage, SeenTimes, micros
-from twinspark.model.handover import find_gap
 from twinspark.model.rank import batch_rank, is_ours, standing_of, stream_rank_offset
 from twinspark.model.sink import Output, StoredRow
-from twinspark.model.standing import Standing, horizon
+from twinspark.model.standing import Standing
 from twinspark.model.tally import CounterPlace, tally
 from twinspark.model.writes import WriteReport
 

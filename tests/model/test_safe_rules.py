@@ -10,7 +10,8 @@ import pytest
 
 from support.commands import ROOT
 from support.payments import utc
-from twinspark.model.baseline_store import BatchNote, Position
+from twinspark.model.baseline import BatchNote
+from twinspark.model.claims import Claim
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import micros
 from twinspark.model.ownership import Scope
@@ -19,6 +20,7 @@ from twinspark.model.reject_limit import Amounts, RecentRejects, RejectLimit, is
 from twinspark.model.sink import StoredRow
 from twinspark.model.stale import Fate, Produced, Pruning
 from twinspark.model.standing import Standing
+from twinspark.model.state_store import Position
 from twinspark.model.status import Backlog, problems
 from twinspark.model.stream_health import StreamHealth
 
@@ -140,8 +142,10 @@ def rules(has_windows, writers=("p",), **options):
         replace(scope, start=micros(utc("2026-03-10 09:00")), end=micros(utc("2026-03-14"))) if has_windows else scope
     )
     standing = {10: Standing.PARTIAL, 14: Standing.PARTIAL} if has_windows else {}
-    rows = [row_of(day, standing.get(day, Standing.FINAL), NOW, "EUR") for day in (10, 11, 14)]
-    return Pruning(scope, "p", dict.fromkeys(writers, 0), Produced.of(rows, scope, has_windows), **options)
+    produced = Produced(has_windows)
+    for day in (10, 11, 14):
+        produced.add(row_of(day, standing.get(day, Standing.FINAL), NOW, "EUR"), scope)
+    return Pruning(scope, "p", dict.fromkeys(writers, Claim()), produced, **options)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The one function that turns a source's records and a list of steps into a DataFrame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -17,12 +17,13 @@ from twinspark.compile.apply import apply_steps
 from twinspark.compile.counters import Counters
 from twinspark.compile.event_time import check_period
 from twinspark.compile.flow import Constraints, Flow
-from twinspark.compile.identity import Handover, add_time, hand_over, is_due
+from twinspark.compile.identity import Matching
 from twinspark.compile.partials import Partials
 from twinspark.compile.sink_checks import check_all_columns
 from twinspark.compile.snapshots import Snapshots
 from twinspark.compile.step import Step
 from twinspark.compile.strict import failing_on_bad_records
+from twinspark.compile.summary import first_combining
 from twinspark.compile.values import MONEY, convert
 from twinspark.errors import NotFoundError, PipelineError
 from twinspark.model.counts import Outcome
@@ -31,7 +32,8 @@ from twinspark.model.effect import Grain
 from twinspark.model.pipeline import Pipeline, is_change_log
 from twinspark.model.sink import Output, Writer
 from twinspark.model.source import Reader, Transform
-from twinspark.model.units import parse_duration
+from twinspark.model.summary import Summary
+from twinspark.model.units import Names, as_list, parse_duration
 from twinspark.spark.expressions import columns, row_as_origin
 from twinspark.spark.hidden_columns import AMOUNTS, DROPPED_BY, ORIGIN, WINDOW, visible
 from twinspark.spark.versions.functions import try_cast
@@ -119,9 +121,13 @@ def constraints_for(
 
 
 def flow_of(
-    reader: Reader, records: DataFrame, constraints: Constraints, counters: Counters | None, outcomes: Sequence[Outcome] = ()
+    reader: Reader,
+    records: DataFrame,
+    constraints: Constraints,
+    counters: Counters | None,
+    outcomes: Sequence[Outcome] = (),
 ) -> Flow:
-    """With no counters, a bad record fails the query. `outcomes` explain values of DROPPED_BY after the reader's own."""
+    """With no counters, a bad record fails the query. `outcomes` explain the marks after the reader's own."""
     if counters is None:
         records = failing_on_bad_records(reader, records)
     else:
@@ -173,7 +179,11 @@ def compile_steps(
             if matching.identity.key:
                 offer_key(flow, reader, matching.identity.key)
             matching.apply(flow)
-        if flow.grain.is_aggregate if until == "aggregate" else until == "combining" and position == first_combining(steps):
+        if (
+            flow.grain.is_aggregate
+            if until == "aggregate"
+            else until == "combining" and position == first_combining(steps)
+        ):
             break
     flow.step = "the sinks"
     if constraints.ranged_by and flow.grain.kind == "records" and until == "end":
@@ -202,9 +212,7 @@ def compile_steps(
     )
 
 
-def prepare_keys(
-    reader: Reader, steps: Sequence[Transform], writers: Sequence[Writer] = (), key: Names = ()
-) -> None:
+def prepare_keys(reader: Reader, steps: Sequence[Transform], writers: Sequence[Writer] = (), key: Names = ()) -> None:
     """Has the reader decode keys, if a step names one or an archive keeps them. Call it before `read`."""
     # The matching reads the pipeline's key as a step would.
     naming = [Step("key", {"names": as_list(key)}, lambda _: None)] if key else []

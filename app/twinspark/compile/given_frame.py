@@ -1,5 +1,11 @@
 """A source that is only a DataFrame."""
 
+from pyspark.sql import DataFrame, SparkSession
+
+from twinspark.config.settings import Settings
+from twinspark.model.source import Reader, ReadRequest
+
+
 class GivenFrame(Reader):
     """A frame that is there already, as a source and as its own reader."""
 
@@ -15,5 +21,3 @@ class GivenFrame(Reader):
 
     def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
         return self.frame
-
-

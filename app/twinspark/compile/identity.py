@@ -2,8 +2,18 @@
 
 from dataclasses import dataclass
 
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+
+from twinspark.compile.event_time import as_timestamp
+from twinspark.compile.flow import Constraints, Flow
+from twinspark.compile.values import MONEY
+from twinspark.model.counts import Outcome
+from twinspark.model.coverage import FOREVER
+from twinspark.model.identity import DAY, Identity
+from twinspark.spark.expressions import column, is_nested, to_json
+from twinspark.spark.versions.functions import try_cast
 
 STEP = "the match with history"
 IN_HISTORY = Outcome(STEP, "duplicates")
@@ -17,7 +27,9 @@ def is_time(kind: T.DataType) -> bool:
 
 
 def compared_as(*kinds: T.DataType) -> str:
-    return "time" if any(map(is_time, kinds)) else "number" if any(isinstance(k, T.NumericType) for k in kinds) else "text"
+    return (
+        "time" if any(map(is_time, kinds)) else "number" if any(isinstance(k, T.NumericType) for k in kinds) else "text"
+    )
 
 
 def _scratch(frame: DataFrame) -> Flow:

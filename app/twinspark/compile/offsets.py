@@ -2,9 +2,15 @@
 
 import json
 import struct
+from collections.abc import Iterable
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, IntegerType, LongType, StructField, StructType
 
-from pyspark.sql import functions as F
+from twinspark.model.coverage import Offsets
+from twinspark.model.offset_set import BLOCK, FULL, OffsetSet
+from twinspark.spark.expressions import frame_of_json
 
 _PARTITION, _BLOCK, _WORDS = "__in_partition", "__block", "__words"
 _SCHEMA = StructType(

@@ -3,10 +3,29 @@
 Its columns are key, time, values, partition and offset, and `stamp`: the event time, or else any time that it has.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DateType
+from pyspark.sql.types import DataType, DateType
+
+from twinspark.compile.compiler import PLACE, flow_of, offer_key, walk
+from twinspark.compile.counters import Counters
+from twinspark.compile.fields import find_field
+from twinspark.compile.flow import Constraints
+from twinspark.compile.identity import compared_as, is_time, key_of, time_of, values_of
+from twinspark.compile.step import Step
+from twinspark.compile.summary import first_combining
+from twinspark.errors import NotFoundError, PipelineError
+from twinspark.model.identity import DAY, Identity
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.source import Reader, Transform
+from twinspark.model.summary import Summary
+from twinspark.model.units import as_list
+from twinspark.spark.expressions import column, is_nested
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, visible
 
 _OF_AN_ARCHIVE = (*PLACE, "_ts", "_key")
 _NOTHING_NAMES_A_RECORD = (
@@ -28,7 +47,9 @@ def identities(
     """History's frame, and then the topic's."""
     names = history.frame.columns
     # Without Kafka's timestamps, nothing would show that the offsets are those of another topic.
-    is_archive = {*PLACE} <= {*names} and not history.reader.coverage().is_log and ("_ts" in names or not pipeline.handover)
+    is_archive = (
+        {*PLACE} <= {*names} and not history.reader.coverage().is_log and ("_ts" in names or not pipeline.handover)
+    )
     if pipeline.key:
         identity = Identity("key", dict.fromkeys(as_list(pipeline.key), "text"), summary.time, summary.zone)
     elif is_archive:
@@ -76,12 +97,16 @@ def _stages(records: Records, steps: Sequence[Transform], identity: Identity, co
     """
     names, last = _names(identity), first_combining(steps)
     wanted = {name.lower() for name in names} | {name.partition(".")[0].lower() for name in names}
-    first = max((at + 1 for at, step in enumerate(steps[:last]) if isinstance(step, Step) and step.writes & wanted), default=0)
+    first = max(
+        (at + 1 for at, step in enumerate(steps[:last]) if isinstance(step, Step) and step.writes & wanted), default=0
+    )
     counters, stages = Counters(), Stages()
     flow = flow_of(records.reader, records.frame, constraints, counters)
     for position in walk(flow, records.reader, steps):
         if position == 0 and DROPPED_BY in flow.frame.columns:  # what the source's own steps leave out, it lacks
-            flow.frame = flow.frame.where(F.coalesce(F.col(DROPPED_BY).isin(-1, *counters.marks_of("rejected")), F.lit(True)))
+            flow.frame = flow.frame.where(
+                F.coalesce(F.col(DROPPED_BY).isin(-1, *counters.marks_of("rejected")), F.lit(True))
+            )
         offer_key(flow, records.reader, identity.key)
         types = {}
         for name in names:

@@ -1,6 +1,15 @@
 """Reads a pipeline's `Summary` from its steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
+
+from twinspark.compile.step import Step
+from twinspark.errors import PipelineError
+from twinspark.model.coverage import MICROSECOND
+from twinspark.model.pipeline import Pipeline, is_change_log
+from twinspark.model.source import Source, Transform
+from twinspark.model.summary import Layers, Summary
+from twinspark.model.units import as_list, parse_duration
 
 
 def _built_in(steps: Sequence[Transform], name: str) -> list[dict[str, Any]]:
@@ -9,7 +18,9 @@ def _built_in(steps: Sequence[Transform], name: str) -> list[dict[str, Any]]:
 
 def first_combining(steps: Sequence[Transform]) -> int:
     """The position of the first built-in step that looks at several records."""
-    combining = (at for at, step in enumerate(steps) if _built_in([step], "deduplicate") + _built_in([step], "aggregate"))
+    combining = (
+        at for at, step in enumerate(steps) if _built_in([step], "deduplicate") + _built_in([step], "aggregate")
+    )
     return next(combining, len(steps))
 
 

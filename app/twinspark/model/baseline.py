@@ -1,4 +1,4 @@
-"""What runs leave for each other. The formats Claim 1, Baseline 3 and Batch note 2 are these classes as JSON.
+"""What runs leave for each other. The formats Run 1, Baseline 3 and Batch note 2 are these classes as JSON.
 
 Times are in microseconds since 1970.
 """
@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from twinspark.model.coverage import FOREVER, Offsets
+from twinspark.model.identity import Identity
+from twinspark.model.offset_set import OffsetSet
 
 WHOLE = "all"  # in place of a backfill's range
 _BOUNDS_KEPT = 20  # for each partition
@@ -31,7 +33,6 @@ class Logic:
         return are_alike and (ignores_imports or self.imports == other.imports)
 
 
-
 @dataclass(frozen=True)
 class Owner:
     """Tells apart the pipelines of one name, such as production and staging."""
@@ -45,8 +46,8 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """That a run with this logic writes the sinks from now on. It fences off a stream with other logic."""
+class WritingRun:
+    """A run with this logic writes the sinks from now on. It fences off a stream with other logic."""
 
     at: int
     owner: Owner
@@ -55,7 +56,7 @@ class Claim:
     version: int = 1
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Claim":
+    def from_json(cls, fields: dict[str, Any]) -> "WritingRun":
         return replace(cls(**fields), owner=Owner(**fields["owner"]), logic=Logic(**fields["logic"]))
 
 
@@ -107,7 +108,7 @@ class Overlap:
 class Baseline:
     """A batch's partial results for whatever can still grow, and where that batch stopped reading."""
 
-    claim: Claim
+    run: WritingRun
     cut: Offsets  # the stream adds the records from these offsets on
     sinks: list[str]  # their names
     sink_ids: list[str]
@@ -126,7 +127,7 @@ class Baseline:
 
     @property
     def cut_at(self) -> int:
-        return self.claim.at
+        return self.run.at
 
     @property
     def frames(self) -> list[StoredFrame]:
@@ -143,7 +144,7 @@ class Baseline:
     def from_json(cls, fields: dict[str, Any]) -> "Baseline":
         return replace(
             cls(**fields),
-            claim=Claim.from_json(fields["claim"]),
+            run=WritingRun.from_json(fields["run"]),
             cut=offsets_from_json(fields["cut"]),
             totals=StoredFrame(**fields["totals"]),
             keys=[StoredFrame(**each) for each in fields["keys"]],

@@ -2,6 +2,12 @@
 
 from collections.abc import Iterator
 
+from twinspark.display.text import plural
+from twinspark.model.baseline import Overlap
+from twinspark.model.coverage import FOREVER, MICROSECOND, Offsets, micros
+from twinspark.model.segment import Missing, TimeRange, shown_time
+from twinspark.model.sources import Matches, SourceFacts
+
 _BETWEEN = "there is a gap between history and live data: "
 _ADVICE = (
     "Add them to history. To write without them this time: --allow-partial. If they are gone for good, or there were "
@@ -52,8 +58,7 @@ def gaps(
         )
     # A topic that has lost nothing may have begun just after the archive ended. Longer than the lateness is no "just".
     is_new = not (earlier and any(earlier.seen_until.values()))
-    if is_new and own and theirs and matches.has_event_times and not live.coverage.lost:
-        if theirs.start > own.end + lateness:
-            length = (theirs.start - own.end) * MICROSECOND
-            begins = f"{live.label} begins {length} later, at {shown_time(theirs.start)}"
-            yield gap(TimeRange(own.end, theirs.start), f"{ends}, and {begins}.")
+    is_whole = is_new and matches.has_event_times and not live.coverage.lost
+    if is_whole and own and theirs and theirs.start > own.end + lateness:
+        begins = f"{live.label} begins {(theirs.start - own.end) * MICROSECOND} later, at {shown_time(theirs.start)}"
+        yield gap(TimeRange(own.end, theirs.start), f"{ends}, and {begins}.")

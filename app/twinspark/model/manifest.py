@@ -1,6 +1,10 @@
 """What a checkpoint's state is good for. The format Checkpoint 4 has this as JSON."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from twinspark.model.baseline import Baseline, Logic, offsets_from_json
+from twinspark.model.coverage import FOREVER, Offsets
 
 
 @dataclass(frozen=True)
@@ -10,7 +14,7 @@ class Manifest:
     layout: dict[str, Any]  # the schema that the state was built from
     start: dict[str, int]
     baseline: dict[str, Any] | None = None  # the one that the state goes on from
-    began_at: int = 0  # a baseline or claim from before is no news. Times are in microseconds
+    began_at: int = 0  # a baseline or run from before is no news. Times are in microseconds
     whole_from: int = -FOREVER  # windows that start before this lack records
     is_partial: bool = False  # the state lacks records, so a baseline that does is no loss
     compares_copies: bool = True  # the state of `deduplicate` has a hash of each record

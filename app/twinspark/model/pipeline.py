@@ -9,7 +9,7 @@ from twinspark.errors import PipelineError
 from twinspark.model.reject_limit import RejectLimit
 from twinspark.model.sink import Sink
 from twinspark.model.source import LiveSource, Reader, Source, Transform
-from twinspark.model.units import parse_duration
+from twinspark.model.units import Names, parse_duration
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """What a run reads, what it takes as it is stored, and what nobody has. Times are in microseconds."""
 
-import functools
-import operator
 from dataclasses import dataclass
+from typing import Any
+
+from twinspark.model.baseline import Baseline
+from twinspark.model.coverage import FOREVER
+from twinspark.model.segment import Missing, Segment, TimeRange
+from twinspark.model.standing import Standing
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,6 @@ class Plan:
         """
         partial = [(each.times.overlaps(start, end), Standing.PARTIAL) for each in self._lacking]
         return [*partial, (end > self.closed_until, Standing.OPEN)]
-
-    def refuse_missing(self, is_allowed: bool) -> list[str]:
-        """Returns what the user should be told of."""
-        for each in self.missing:
-            if each.kind != "edge" and not is_allowed:
-                raise PartialDataError(f"{each.why}\nNothing was written. {each.advice}")
-        return [each.why for each in self.missing if each.why]
 
     def lines(self) -> list[str]:
         return [

@@ -1,8 +1,18 @@
 """The one function that decides which records count, and which rows a run has whole. Times are in microseconds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from twinspark.errors import PipelineError, ServerError, UsageError
+from twinspark.model.baseline import Baseline, lost_before
+from twinspark.model.coverage import FOREVER, Coverage, Offsets, SeenTimes, micros
 from twinspark.model.gaps import gaps
+from twinspark.model.plan import Plan
+from twinspark.model.segment import Missing, Segment, TimeRange, shown_time
+from twinspark.model.sources import SourceFacts, Sources
+from twinspark.model.stored import Stored
+from twinspark.model.summary import Layers, Summary
 
 _NOTHING_SEEN = SeenTimes()
 
@@ -50,8 +60,8 @@ def _refuse_parts_of_a_total(pipeline: Summary, is_live_alone: bool) -> None:
     if pipeline.layers is Layers.APART and pipeline.rows_are == "totals" and not is_live_alone:
         raise PipelineError(
             "this all-time total cannot take history from one source and live data from another: each would overwrite "
-            "the other with a part of the total.\nUse steps.aggregate, and a topic of events as live=. Or, if it groups "
-            'by a window, declare that in steps.sql or steps.custom: by=["day", "currency"], window="1 day", '
+            "the other with a part of the total.\nUse steps.aggregate, and a topic of events as live=. Or, if it "
+            'groups by a window, declare that in steps.sql or steps.custom: by=["day", "currency"], window="1 day", '
             'time="paid_at"'
         )
 
@@ -110,14 +120,17 @@ def _lost_beginning(pipeline: Summary, source: SourceFacts, skipped: Offsets, wh
         yield Missing("gap", why=why, advice="Use batch --since instead. To write anyway: --allow-partial")
     why = ""
     if skipped and (pipeline.rows_are != "records" or not pipeline.is_understood or source.is_change_log):
-        covered = ", ".join(f"partition {partition} from offset {offset}" for partition, offset in skipped.items())
-        was_deleted = skipped.keys() & source.coverage.lost.keys()
-        cause = "has lost its beginning" if was_deleted else "is not read from its beginning"
-        why = f"{source.label} {cause}, so the result covers only {covered}."
+        why = beginning_not_read(source.label, source.coverage, skipped)
     if why and needs_everything:
-        yield Missing("gap", why=why, advice="To write a partial total anyway: --allow-partial")
+        yield Missing("gap", why=why)
     elif why or whole_from > -FOREVER:
         yield Missing("edge", TimeRange(end=whole_from), why)
+
+
+def beginning_not_read(label: str, coverage: Coverage, skipped: Offsets) -> str:
+    covered = ", ".join(f"partition {partition} from offset {offset}" for partition, offset in skipped.items())
+    cause = "has lost its beginning" if skipped.keys() & coverage.lost.keys() else "is not read from its beginning"
+    return f"{label} {cause}, so the result covers only {covered}."
 
 
 def _from_one(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked) -> Plan:
@@ -126,9 +139,9 @@ def _from_one(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked)
     coverage, seen, lateness = source.coverage, source.times or _NOTHING_SEEN, pipeline.lateness
     has_all_layers = pipeline.layers is Layers.ONE
     is_continued = pipeline.has_baselines and has_all_layers and sources.history is None
-    if is_continued and pipeline.rows_are == "totals" and coverage.lost:
-        if (earlier := stored.best(coverage.lost)) and not earlier.is_partial:
-            return continuing(earlier, source)
+    earlier = stored.best(coverage.lost) if is_continued and pipeline.rows_are == "totals" and coverage.lost else None
+    if earlier and not earlier.is_partial:
+        return continuing(earlier, source)
 
     # Such a batch has seen all that a stream has, so an open window goes to whichever of them looked last.
     is_whole_log = coverage.is_log and has_all_layers and not coverage.is_selection
@@ -153,7 +166,9 @@ def _from_one(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked)
     return Plan((read,), missing=tuple(missing), closed_until=closed_until, has_all_layers=has_all_layers)
 
 
-def _whole_from(coverage: Coverage, seen: SeenTimes, lateness: int, begins_whole: bool, known: Mapping[int, int]) -> int:
+def _whole_from(
+    coverage: Coverage, seen: SeenTimes, lateness: int, begins_whole: bool, known: Mapping[int, int]
+) -> int:
     """The event time from which the source lacks no record. `known` bounds the times that each partition has lost."""
     # Late records make a log seem to begin earlier than it does.
     margin = lateness if coverage.is_log else 0
@@ -170,7 +185,7 @@ def _whole_from(coverage: Coverage, seen: SeenTimes, lateness: int, begins_whole
 def history_from(sources: Sources, asked: Asked, rows_are: str) -> int | None:
     """Where history is known to have begun. None if the sinks may have counted records from before it."""
     assert sources.live and sources.matches
-    known, times = sources.earlier and sources.earlier.history_from, sources.matches.history_times
+    known, times = sources.earlier.history_from if sources.earlier else None, sources.matches.history_times
     first = times.start if times else None
     is_vouched_for = asked.only and first is not None and asked.only.start <= first < asked.only.end
     if is_vouched_for or (asked.allow_partial and (rows_are == "totals" or asked.prune or first is None)):
@@ -189,7 +204,7 @@ def _matched(
     seen, coverage, earlier = history.times or _NOTHING_SEEN, history.coverage, sources.earlier
     missing = [] if asked.allow_partial and asked.prune else [*gaps(history, live, matches, earlier, pipeline.lateness)]
     missing = [each for each in missing if (asked.only or TimeRange()).overlaps(each.times.start, each.times.end)]
-    times, began = matches.history_times, earlier and earlier.history_from
+    times, began = matches.history_times, earlier.history_from if earlier else None
     if began is not None and (times is None or (times.start > began and pipeline.rows_are == "totals")):
         why = f"{history.label} has lost its beginning since the last batch, so the result lacks those records."
         missing.append(Missing("purge", why=why, advice="If that is meant: --allow-partial"))

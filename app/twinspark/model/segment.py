@@ -1,7 +1,10 @@
 """The parts that a result is made of, and those that nobody has. Times are in microseconds."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from twinspark.display.text import plural
+from twinspark.model.coverage import FOREVER, Offsets, moment_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Segment:
 
     def __str__(self) -> str:
         count = sum(end - self.start.get(partition, 0) for partition, end in self.end.items())
-        return f"{self.label}{f', ' + plural(count, 'offset') if self.end else ''}: {self.reason}"
+        return f"{self.label}{', ' + plural(count, 'offset') if self.end else ''}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Missing:
     kind: Literal["edge", "gap", "purge"]
     times: TimeRange = TimeRange()
     why: str = ""
-    advice: str = "To write a partial result anyway: --allow-partial"
+    advice: str = "To write a partial total anyway: --allow-partial"
 
 
 def shown_time(time: int) -> str:

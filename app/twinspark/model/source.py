@@ -3,16 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
-from twinspark.backports import UTC
 from twinspark.errors import UsageError
 from twinspark.model import clock
 from twinspark.model.arguments import refuse_unused_arguments
-from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
+from twinspark.model.state_store import StateStore
 from twinspark.model.status import Backlog
 
 if TYPE_CHECKING:
@@ -161,8 +159,6 @@ class LiveReader(Reader):
     def state_store(self, pipeline: str) -> StateStore | None:
         """Only a source with offsets can be continued from a cut."""
         return None
-
-
 
     def backlog(self, read_to: Offsets) -> Backlog | None:
         """What a stream that has got so far has yet to read."""

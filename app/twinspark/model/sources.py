@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from twinspark.model.baseline import Overlap
+from twinspark.model.coverage import Coverage, SeenTimes
+from twinspark.model.offset_set import OffsetSet
+from twinspark.model.segment import TimeRange
+
 
 @dataclass(frozen=True)
 class SourceFacts:
@@ -26,7 +31,7 @@ class Matches:
     only_in_topic: int = 0
     has_holes: bool = False  # some of those lie before a record which history has
     expired: int = 0  # records that only the topic had, and that it has lost
-    expired_times: TimeRange = TimeRange()
+    expired_times: TimeRange = field(default_factory=TimeRange)
     expired_example: str = ""
 
 

@@ -9,5 +9,3 @@ class Standing(enum.IntEnum):
     FINAL = 0  # a batch's cleansed row or closed window
     OPEN = 1  # what a stream writes, and any result that later records can change
     PARTIAL = 2  # a window of which the run has seen less than another run may have
-
-

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from twinspark.model.baseline import StoredFrame
+from twinspark.model.coverage import Offsets
+
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-EntryKind = Literal["baseline", "batch", "claim"]
+EntryKind = Literal["baseline", "batch", "run"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,6 @@ class Position:
     counts: dict[str, int] = field(default_factory=dict)  # since this run began
     failure: str = ""  # what ended it
     problems: list[str] = field(default_factory=list)  # why what it serves is known not to be right
-
 
 
 class StateStore(Protocol):

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from twinspark.display.text import duration_text, plural
-from twinspark.model.baseline_store import BatchNote, Position
 from twinspark.model.coverage import moment_of
+from twinspark.model.state_store import Position
+from twinspark.model.stored import Stored
 
 HEARTBEAT_SECONDS = 5
 MAX_LAG = "5 minutes"
@@ -41,7 +42,7 @@ def is_running(position: Position, now: datetime) -> bool:
 
 
 def problems(
-    position: Position | None, backlog: Backlog, max_lag: timedelta, now: datetime, stored: Stored = Stored()
+    position: Position | None, backlog: Backlog, max_lag: timedelta, now: datetime, stored: Stored
 ) -> list[str]:
     """None of them means healthy."""
     found = []

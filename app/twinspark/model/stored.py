@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from twinspark.model.baseline import WHOLE, Baseline, BatchNote, Logic, TimeBound, WritingRun
+from twinspark.model.coverage import FOREVER, Offsets
 
 
 @dataclass(frozen=True)
@@ -11,17 +15,17 @@ class Stored:
     sinks: Sequence[str] = ()
     ignores_imports: bool = False
     baselines: Sequence[Baseline] = ()  # each of these in the order of their times
-    claims: Sequence[Claim] = ()  # the baselines' too
+    runs: Sequence[WritingRun] = ()  # the baselines' too
     notes: Sequence[BatchNote] = ()
     # Those of the same name and sources into other sinks. They may stand in for lost records, and are never changed.
     inherited: Sequence[Baseline] = ()
 
-    def has_this_logic(self, claim: Claim) -> bool:
-        return self.logic is not None and claim.logic.is_same(self.logic, self.ignores_imports)
+    def has_this_logic(self, run: WritingRun) -> bool:
+        return self.logic is not None and run.logic.is_same(self.logic, self.ignores_imports)
 
     @property
     def latest_time(self) -> int:
-        return max([0, *(claim.at for claim in self.claims), *(note.cut_at for note in self.notes)])
+        return max([0, *(run.at for run in self.runs), *(note.cut_at for note in self.notes)])
 
     @property
     def last_batch(self) -> BatchNote | None:
@@ -42,12 +46,12 @@ class Stored:
     @property
     def has_other_topic(self) -> bool:
         """Whether the topic has been created again since the last run."""
-        return bool(self.claims) and self.claims[-1].source.get("topic id") != self.source.get("topic id")
+        return bool(self.runs) and self.runs[-1].source.get("topic id") != self.source.get("topic id")
 
     def may_use(self, baseline: Baseline) -> bool:
         # The closed windows are not in the baseline, but only in the sinks that its batch wrote.
         has_sinks = set(self.sinks) <= set(baseline.sinks) or baseline.closed_until == -FOREVER
-        return has_sinks and baseline.claim.source == self.source and self.has_this_logic(baseline.claim)
+        return has_sinks and baseline.run.source == self.source and self.has_this_logic(baseline.run)
 
     def best(self, first_offsets: Offsets) -> Baseline | None:
         """To start from: a whole one before a partial one, and then the later cut."""
@@ -63,14 +67,14 @@ class Stored:
         usable = (each for each in baselines if self.may_use(each) and each.can_be_continued(first_offsets))
         return max(usable, key=lambda each: (not each.is_partial, each.cut_at), default=None)
 
-    def fence(self, after: int = 0) -> Claim | None:
-        """The latest claim, if it is of other logic, whose rows a stream that dates from `after` would overwrite."""
-        latest = self.claims[-1] if self.claims else None
+    def fence(self, after: int = 0) -> WritingRun | None:
+        """The latest run, if it is of other logic, whose rows a stream that dates from `after` would overwrite."""
+        latest = self.runs[-1] if self.runs else None
         return latest if latest and latest.at > after and not self.has_this_logic(latest) else None
 
     @property
     def time_bounds(self) -> list[TimeBound]:
-        own = (each for each in self.baselines if each.claim.source == self.source and self.has_this_logic(each.claim))
+        own = (each for each in self.baselines if each.run.source == self.source and self.has_this_logic(each.run))
         return [bound for each in own for bound in each.time_bounds]
 
     @property

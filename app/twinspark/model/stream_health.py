@@ -6,7 +6,7 @@ Format 1 is `StreamHealth` as JSON.
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from twinspark.model.baseline_store import BatchNote
+from twinspark.model.baseline import BatchNote
 from twinspark.model.reject_limit import RecentRejects, RejectLimit
 
 FORMAT_VERSION = 1

@@ -1,6 +1,20 @@
 """A pipeline with its sources, sinks and state opened. A server that is down is thus named before Spark starts."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
+
+from twinspark.compile.compiler import prepare_keys
+from twinspark.compile.summary import summarize
+from twinspark.config.settings import Settings
+from twinspark.errors import NotFoundError, PipelineError, SettingsError
+from twinspark.model.pipeline import Pipeline, is_change_log
+from twinspark.model.source import LiveReader, LiveSource, Reader
+from twinspark.model.sources import SourceFacts
+from twinspark.model.summary import Layers, Summary
+from twinspark.run.state.owners import owner_of_run, servers_of
+from twinspark.run.state.state import State
+from twinspark.run.write.sinks import Sinks
 
 
 @dataclass
@@ -63,7 +77,6 @@ def live_source(pipeline: Pipeline) -> LiveSource:
             f'pipeline "{pipeline.name}" has no live topic, so it is batch only.\nGive it live=Topic(...).'
         )
     return pipeline.live
-
 
 
 def facts_of(reader: Reader) -> SourceFacts:

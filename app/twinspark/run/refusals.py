@@ -7,22 +7,19 @@ from twinspark.config.notices import warn, warn_once
 from twinspark.display.text import for_terminal, plural
 from twinspark.errors import PartialDataError, PipelineError, SchemaError
 from twinspark.model.counts import Counts
-from twinspark.model.coverage import Coverage, Offsets
-from twinspark.model.pipeline import Pipeline, has_same_records, is_change_log, is_same_place
+from twinspark.model.coverage import Coverage
+from twinspark.model.segment import Missing
 from twinspark.model.sink import Writer
 from twinspark.model.source import Reader
 from twinspark.model.tally import Readings, refuse_surprises, tally, unread_fields
 
 
-
-
-
-
-
-
-def refuse_missing(plan: Plan, is_allowed: bool) -> None:
-    for why in plan.refuse_missing(is_allowed):
-        warn_once("partial-source", why)
+def refuse_missing(missing: Sequence[Missing], is_allowed: bool) -> None:
+    for each in missing:
+        if each.kind != "edge" and not is_allowed:
+            raise PartialDataError(f"{each.why}\nNothing was written. {each.advice}")
+    for each in (each for each in missing if each.why):
+        warn("partial-source", each.why)
 
 
 def _offset_count(coverage: Coverage) -> int:

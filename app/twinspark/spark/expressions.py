@@ -123,3 +123,11 @@ def frame_of_json(spark: SparkSession, texts: Sequence[str], schema: StructType)
     """Rows that `to_json` wrote. Unlike `createDataFrame`, it starts no Python worker."""
     lines = spark.range(1).select(F.explode(F.from_json(F.lit(json.dumps(list(texts))), "array<string>")).alias("line"))
     return lines.select(from_json(F.col("line"), schema).alias("row")).select("row.*")
+
+
+class _Columns:
+    def __getattr__(self, name: str) -> Column:
+        return F.col(name)
+
+
+the = _Columns()  # `the.offset` is that column, in a frame whose names twinspark has chosen

@@ -19,7 +19,7 @@ from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import column, columns, failure, record_count, text_of
-from twinspark.spark.hidden_columns import WEIGHT, WINDOW
+from twinspark.spark.hidden_columns import ORIGIN, WEIGHT, WINDOW
 
 _FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
 _A_NUMBER = r"^\s*[-+]?(0|[1-9]\d*)(\.\d+)?\s*$"

@@ -22,8 +22,8 @@ from support.platforms import program
 from support.servers import eventually
 from twinspark import Stream
 from twinspark.cli.jobs import load_job
-from twinspark.model.baseline_store import Position
 from twinspark.model.coverage import micros
+from twinspark.model.state_store import Position
 from twinspark.model.status import Backlog, problems
 from twinspark.spark import progress
 

@@ -11,10 +11,10 @@ import pytest
 
 from support.payments import utc
 from twinspark import steps
+from twinspark.model.manifest import Manifest
 from twinspark.model.rank import batch_rank
 from twinspark.model.standing import Standing
 from twinspark.run.state.fingerprint import fingerprint, imports_fingerprint
-from twinspark.run.stream.checkpoint import Manifest
 
 pytestmark = pytest.mark.quick
 

@@ -1,20 +1,29 @@
 """The topic `<pipeline>.baseline`.
 
-Partition 1 has the rows of each stored frame, as JSON. Partition 0 has the entries: claims, notes of batches, and
+Partition 1 has the rows of each stored frame, as JSON. Partition 0 has the entries: runs, notes of batches, and
 baselines, each of which is written after its rows and names their offsets. Kafka's own retention is off, and each batch
 deletes what has become needless.
 """
 
 import json
-import random
 import re
-import time
+from typing import Any, get_args
 
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from twinspark.config.notices import warn
 from twinspark.connectors.kafka import positions
+from twinspark.connectors.kafka.client import Kafka
 from twinspark.connectors.kafka.reader import undecoded_records
 from twinspark.connectors.kafka.writer import produce
+from twinspark.errors import ServerError, SetupError
+from twinspark.model.baseline import StoredFrame
+from twinspark.model.state_store import Entry, EntryKind, Position, StateStore
+from twinspark.retrying import growing_random_pause, retry
+from twinspark.spark.expressions import columns, from_json, to_json
+from twinspark.spark.hidden_columns import ORIGIN
 
 SUFFIX = ".baseline"
 _INDEX, _ROWS = 0, 1

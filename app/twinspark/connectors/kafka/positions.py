@@ -9,7 +9,7 @@ import json
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from twinspark.connectors.kafka.client import Kafka
-from twinspark.model.baseline_store import Position
+from twinspark.model.state_store import Position
 
 FORMAT_VERSION = 2
 _NOTED = ("as_of", "said_at", "counts", "failure", "problems")

@@ -19,7 +19,6 @@ from twinspark.config.connections import KafkaConnection
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka import (
     failures,  # noqa: F401
-    positions,
 )
 from twinspark.connectors.kafka.changes import TOMBSTONE, UNDECODABLE, requiring_keys, without_outdated
 from twinspark.connectors.kafka.client import Kafka
@@ -30,11 +29,11 @@ from twinspark.connectors.kafka.formats.read_schema import UNDECODED, ReadSchema
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.display.text import plural
 from twinspark.errors import DataError, SetupError, UsageError
-from twinspark.model.baseline_store import BaselineStore, Position
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.coverage import Coverage, Offsets
 from twinspark.model.field_use import FieldUse
 from twinspark.model.source import LiveReader, Presum, ReadRequest
+from twinspark.model.state_store import StateStore
 from twinspark.model.status import Backlog
 from twinspark.model.units import parse_moment
 from twinspark.spark.causes import causes_of
@@ -299,9 +298,6 @@ class TopicReader(LiveReader):
 
     def latest_offsets(self) -> Offsets:
         return self.kafka.offsets(self.topic.name).end
-
-
-
 
     def state_store(self, pipeline: str) -> StateStore:
         from twinspark.connectors.kafka.baseline_topic import BaselineTopic  # which reads its rows with this module

@@ -14,6 +14,7 @@ from twinspark.config.connections import KafkaConnection, RegistryConnection
 from twinspark.config.settings import Settings
 from twinspark.connectors.fitting import FittingWriter
 from twinspark.connectors.kafka import failures  # noqa: F401
+from twinspark.connectors.kafka.claims import claim_headers, newest_claims
 from twinspark.connectors.kafka.client import MAX_RECORD_BYTES, ForbiddenError, Kafka, encoding_of
 from twinspark.connectors.kafka.formats.avro_schemas import field_schema, record_schema
 from twinspark.connectors.kafka.formats.decoding import Decoder
@@ -21,20 +22,25 @@ from twinspark.connectors.kafka.formats.json_schemas import from_json_schema
 from twinspark.connectors.kafka.formats.keys import KeyStyle, key_style
 from twinspark.connectors.kafka.formats.read_schema import fields_of
 from twinspark.connectors.kafka.registry import RegisteredSchema, Registry, avro_name, unknown_subject
-from twinspark.connectors.kafka.served import PIPELINE_HEADER, RANK_HEADER, header, rank_of, winners
+from twinspark.connectors.kafka.served import RANK_HEADER
+from twinspark.connectors.kafka.served_frame import served_records
 from twinspark.connectors.kafka.topic import Topic
 from twinspark.display.text import as_text
 from twinspark.errors import DataError, SchemaError
+from twinspark.model.claims import Claim
 from twinspark.model.rank import lowest_rank
 from twinspark.model.sink import RANK, StoredRow
 from twinspark.model.standing import Standing
 from twinspark.spark.conf import temporarily
 from twinspark.spark.expressions import column, failure, is_nested, text_of, to_json
 from twinspark.spark.keys import with_placeholders
+from twinspark.spark.parking import Fetched
+from twinspark.spark.session import current_spark
+from twinspark.spark.versions.functions import frame_of_rows
 
 MESSAGE_KEY = "_key"
 _ENCODE = "twinspark_encode_avro"
-_RECORD_OVERHEAD_BYTES = 400  # its headers, and those of the batch around it
+_RECORD_OVERHEAD_BYTES = 500  # its headers, and those of the batch around it
 _V1_SOURCES = "spark.sql.sources.useV1SourceList"
 _PRODUCER_OPTIONS = {
     "kafka.acks": "all",
@@ -91,10 +97,11 @@ class _Subject:
 
 class TopicWriter(FittingWriter):
     mode = "log"
+    rows_in_a_lookup = 100_000  # each reads the whole topic
 
     def __init__(self, topic: Topic, settings: Settings) -> None:
         super().__init__(topic, topic.key, topic.connection)
-        self.topic, self._settings = topic, settings
+        self.topic, self._settings, self.is_shared = topic, settings, True
         if topic.format == "protobuf":
             raise SchemaError(f"{topic} is a sink here, and twinspark cannot write Protobuf.\nLeave format= out.")
 
@@ -106,6 +113,7 @@ class TopicWriter(FittingWriter):
             records, self._may_read = kafka.first_records(topic.name) if self._exists else [], True
         except ForbiddenError:  # it has records, or nothing would have been fetched
             records, self._may_read = [], False
+        self.writers = newest_claims(kafka, topic.name) if records else {}
         encoding = encoding_of(records)
         self._is_plain_json = "json" in (topic.format, encoding)
         has_registry = not self._is_plain_json or settings.has(RegistryConnection, topic.connection)
@@ -179,7 +187,7 @@ class TopicWriter(FittingWriter):
         size = F.coalesce(F.length(key), F.lit(0)) + F.length(value) + _RECORD_OVERHEAD_BYTES
         advice = f" bytes, and the topic's limit (max.message.bytes) is {self._max_bytes:,}."
         too_large = failure(DataError, text_of(f"cannot write to {self.name}: a row takes ", size, advice))
-        notes = {RANK_HEADER: F.col(RANK), PIPELINE_HEADER: F.lit(self.output.pipeline)}
+        notes = {RANK_HEADER: F.col(RANK)} | {name: F.lit(text) for name, text in self._own_headers.items()}
         placing = self._key_style and self._key_style.crc32_partitions
         return frame.select(*encoded, headers(notes), F.col(RANK)).select(
             key,
@@ -188,6 +196,10 @@ class TopicWriter(FittingWriter):
             "headers",
             *([(F.crc32(key) % placing).cast("int").alias("partition")] if placing else []),
         )
+
+    @property
+    def _own_headers(self) -> dict[str, str]:
+        return claim_headers(self.output.pipeline, self.writers.get(self.output.pipeline, Claim()))
 
     def _key(self) -> Column:
         schema, key = self.output.schema, (MESSAGE_KEY,) if self._has_message_key else self.output.key
@@ -230,29 +242,32 @@ class TopicWriter(FittingWriter):
     def _without_outranked_parts(self, records: DataFrame) -> DataFrame:
         """Many readers keep each key's last record, so a part of a window is never sent after its whole."""
         is_partial = F.col(RANK) < lowest_rank(Standing.OPEN, datetime.now(UTC))
-        if not (ranks := {bytes(key): rank for key, rank in records.where(is_partial).select("key", RANK).collect()}):
+        if records.where(is_partial).isEmpty() or not (offsets := self.kafka.offsets(self.topic.name)).size:
             return records
-        held = (
-            (each.key() or b"", rank_of(each) or 0) for each in winners(self.kafka, self.topic.name) if each.value()
-        )
-        outranked = [(key,) for key, rank in held if rank > ranks.get(key, rank)]
-        return (
-            records.join(records.sparkSession.createDataFrame(outranked, "key binary"), "key", "left_anti")
-            if outranked
-            else records
-        )
+        held = served_records(records.sparkSession, self.kafka, self.topic.name, offsets)
+        held = held.select(F.col("key").alias("held_key"), F.col("rank").alias("held_rank"))
+        is_outranked = (F.col("key") == F.col("held_key")) & is_partial & (F.col("held_rank") > F.col(RANK))
+        return records.join(held, is_outranked, "left_anti")
 
     def as_stored(self, encoded: Sequence[dict[str, Any]]) -> list[StoredRow]:
-        rows = (self._row(bytes(each["value"]), each[RANK], self.output.pipeline, None) for each in encoded)
+        pipeline = self.output.pipeline
+        rows = (self._row(bytes(each["value"]), each[RANK], pipeline, (each["key"], None)) for each in encoded)
         return list(filter(None, rows))
 
     def stored_rows(self, among: Sequence[StoredRow] | None = None) -> Iterable[StoredRow] | None:
+        kafka, topic = self.kafka, self.topic.name
         if not (self.output.key and self._may_read):
             return None
-        records = winners(self.kafka, self.topic.name) if self.kafka.exists(self.topic.name) else []
+        if not kafka.exists(topic) or not (offsets := kafka.offsets(topic)).size:
+            return []
+        spark = current_spark(self._settings)
+        records, at_most = served_records(spark, kafka, topic, offsets), offsets.size
+        if among is not None:
+            keys = frame_of_rows(spark, [row.place[:1] for row in among], StructType().add("key", BinaryType()))
+            records, at_most = records.join(F.broadcast(keys), "key", "left_semi"), len(among)
         rows = (
-            self._row(each.value(), rank_of(each), header(each, PIPELINE_HEADER), (each.key(), each.partition()))
-            for each in records
+            self._row(bytes(value), rank, pipeline, (bytes(key), partition))
+            for key, value, partition, rank, pipeline in Fetched(records, at_most)
         )
         return filter(None, rows)
 
@@ -265,7 +280,7 @@ class TopicWriter(FittingWriter):
 
     def delete(self, rows: Sequence[StoredRow]) -> None:
         # A millisecond after the row's own rank, so that any later write of the key outranks the tombstone.
-        notes = ({RANK_HEADER: str((row.rank or 0) + 1000), PIPELINE_HEADER: self.output.pipeline} for row in rows)
+        notes = ({RANK_HEADER: str((row.rank or 0) + 1000)} | self._own_headers for row in rows)
         self.kafka.send(
             self.topic.name, ((row.place[0], None, row.place[1], note) for row, note in zip(rows, notes, strict=True))
         )

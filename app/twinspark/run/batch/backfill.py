@@ -1,26 +1,26 @@
 """A batch over a range of event time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from twinspark.compile.compiler import Compiled
 from twinspark.compile.fields import find_field
-from twinspark.compile.step import Step
+from twinspark.compile.summary import zone_of_windows
 from twinspark.config.notices import warn
 from twinspark.errors import UsageError
-from twinspark.model.coverage import FOREVER, micros, moment_of
+from twinspark.model.coverage import FOREVER, micros
+from twinspark.model.segment import TimeRange
 from twinspark.model.source import Transform
 from twinspark.model.units import parse_moment
-from twinspark.spark.hidden_columns import WINDOW
+from twinspark.run.write.ranking import window_bounds
 
 
-
-
-def parse_range(since: datetime | str | None, until: datetime | str | None, steps: Sequence[Transform]) -> TimeRange | None:
+def parse_range(
+    since: datetime | str | None, until: datetime | str | None, steps: Sequence[Transform]
+) -> TimeRange | None:
     """A time with no offset is in the zone of the steps' windows, so that a date names one day of them."""
     zone = zone_of_windows(steps)
     start = micros(parse_moment(since, zone)) if since else -FOREVER

@@ -1,7 +1,37 @@
 """Turns a batch's plan into one DataFrame, and tells the planner what the reading has shown."""
 
+import functools
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from pyspark.sql import DataFrame, SparkSession
+
+from twinspark.compile.compiler import PLACE, Compiled, compile_steps, constraints_for
+from twinspark.compile.flow import Constraints
+from twinspark.compile.identity import IN_HISTORY, Matching
+from twinspark.compile.partials import Partials
+from twinspark.compile.presums import presum_for
+from twinspark.compile.recognising import Records
+from twinspark.compile.snapshots import Snapshots
+from twinspark.model.baseline import Baseline
+from twinspark.model.counts import Counts, Outcome
+from twinspark.model.coverage import Coverage
+from twinspark.model.plan import Plan
+from twinspark.model.planner import Asked, choose
+from twinspark.model.segment import TimeRange
+from twinspark.model.source import Reader, ReadRequest, TimesWanted
+from twinspark.model.sources import Sources
+from twinspark.model.summary import Layers
+from twinspark.model.tally import Readings
+from twinspark.run.batch.backfill import widened
+from twinspark.run.batch.match import Match, match
+from twinspark.run.opened import Opened, facts_of
+from twinspark.run.refusals import judge_readings
+from twinspark.run.state.continuing import matching_after, partials_of
+from twinspark.run.write.ranking import seen_times
+from twinspark.spark.hidden_columns import WEIGHT
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +163,9 @@ class Computation:
         """What a stream that went on from that baseline would have."""
         live, read = self.opened.live, functools.partial(self.opened.state.read, self._spark)
         assert live
-        constraints = self._constraints(replace(self.coverage, lost={}), partials_of(baseline, read, read(baseline.totals)))
+        constraints = self._constraints(
+            replace(self.coverage, lost={}), partials_of(baseline, read, read(baseline.totals))
+        )
         records = live.read(self._spark, ReadRequest(baseline.cut, self.coverage.end))
         return self._input(live, records, constraints, matching_after(baseline, read))
 

@@ -2,16 +2,38 @@
 
 from dataclasses import dataclass, replace
 
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
+
+from twinspark.compile.compiler import PLACE
+from twinspark.compile.flow import Constraints
+from twinspark.compile.identity import RECENT_ID, RECENT_TIME, RECENT_VALUES, recent_id
+from twinspark.compile.offsets import bits_of, block_of, offset_in, offset_set, with_membership
+from twinspark.compile.recognising import Records, identities
+from twinspark.errors import DataError, PipelineError
+from twinspark.model.baseline import Baseline, Overlap
+from twinspark.model.coverage import FOREVER, Coverage, Offsets
+from twinspark.model.identity import DAY, SECOND, Identity
+from twinspark.model.offset_set import OffsetSet
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.segment import TimeRange, shown_time
+from twinspark.model.source import LiveReader, Reader
+from twinspark.model.sources import Matches
+from twinspark.model.summary import Summary
+from twinspark.run.batch.pairing import lookalikes, paired
+from twinspark.run.batch.survey import Survey
+from twinspark.run.state.continuing import with_once_had
+from twinspark.run.state.state import State
+from twinspark.spark.expressions import column, the, union
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON
 
 _MOST_RECORDS_AWAITED = 200_000
 _MOST_KEYS_WITHOUT_TIME = 2_000_000
 _IDENTITY = ["key", "time", "values", "partition", "offset", "stamp"]
 _NAME_THE_KEY = (
-    "\nNothing was written. Name the columns that identify a record in both, as in Pipeline(key=\"id\"). "
+    '\nNothing was written. Name the columns that identify a record in both, as in Pipeline(key="id"). '
     "The time may be one of them."
 )
-_PARTITION, _OFFSET, _STAMP, _HAS_EXPIRED = (F.col(name) for name in ("partition", "offset", "stamp", "has_expired"))
 
 
 @dataclass(frozen=True)
@@ -24,24 +46,34 @@ class Match:
     recent: DataFrame | None
     pairs: DataFrame
 
-    def only_in_topic(self, counted: DataFrame | None, cut: Offsets, keeps_expired: bool) -> tuple[DataFrame | None, Offsets]:
+    def only_in_topic(
+        self, counted: DataFrame | None, cut: Offsets, keeps_expired: bool
+    ) -> tuple[DataFrame | None, Offsets]:
         """The records to look for in history once the topic has lost them, and the offsets before which that is all.
 
         `counted` has the places of those that the steps have kept.
         """
-        found, lacking = self.found, self.pairs.where(IN_TOPIC & ~IS_HAD)
-        present, seen_until = lacking.where(~_HAS_EXPIRED), cut
+        found, lacking = self.found, self.pairs.where(the.in_topic & ~the.is_had)
+        present, seen_until = lacking.where(~the.has_expired), cut
         if found.only_in_topic > _MOST_RECORDS_AWAITED:  # then history must be seen to reach past the newest ones
             seen_until = {partition: found.had.last(partition) + 1 for partition in cut}
-            present = present.where(offset_in(seen_until, _PARTITION) > _OFFSET)
+            present = present.where(offset_in(seen_until, the.partition) > the.offset)
         if counted is not None:
             present = present.join(counted, ["partition", "offset"], "left_semi")
-        frames = [present] * bool(found.only_in_topic) + [lacking.where(_HAS_EXPIRED)] * bool(found.expired and keeps_expired)
+        frames = [present] * bool(found.only_in_topic) + [lacking.where(the.has_expired)] * bool(
+            found.expired and keeps_expired
+        )
         return union([each.select(*_IDENTITY) for each in frames]) if frames else None, seen_until
 
 
 def match(
-    pipeline: Pipeline, summary: Summary, history: Records, live: Records, constraints: Constraints, state: State, coverage: Coverage
+    pipeline: Pipeline,
+    summary: Summary,
+    history: Records,
+    live: Records,
+    constraints: Constraints,
+    state: State,
+    coverage: Coverage,
 ) -> tuple[Match, Overlap | None]:
     """Also returns what earlier batches have seen, as far as it still holds."""
     # History changes while it is read, so it is read once.
@@ -62,10 +94,10 @@ def match(
             'Name its column: Pipeline(handover="paid_at")'
         )
 
-    is_known = F.col("key").isNotNull() & (TIME_OF.isNotNull() if identity.has_time else F.lit(True))
-    known = both.where(is_known | (IN_TOPIC & WAS_HAD))
+    is_known = the.key.isNotNull() & (the.time.isNotNull() if identity.has_time else F.lit(True))
+    known = both.where(is_known | (the.in_topic & the.was_had))
     if identity.has_time:  # older rows can meet no record
-        known = known.where(IN_TOPIC | (min(recent_from, survey.earliest_awaited) - 2 * DAY <= TIME_OF))
+        known = known.where(the.in_topic | (min(recent_from, survey.earliest_awaited) - 2 * DAY <= the.time))
     pairs = paired(known, identity, survey.lost_until).localCheckpoint(eager=False)
     found = _found(pairs, identity, survey, history.reader, live.reader)
     if earlier:
@@ -76,7 +108,7 @@ def match(
     if identity.by == "place":  # the archive may have grown past the cut
         partition, offset = (column(name).cast("long") for name in PLACE)
         rows = rows.where(F.coalesce(offset < offset_in(coverage.end, partition), F.lit(True)))
-        latest = live.reader.latest_offsets()
+        latest = live.reader.latest_offsets() if isinstance(live.reader, LiveReader) else {}
         if any(top >= latest.get(partition, 0) for partition, top in survey.highest.items()):
             raise _other_topic(history.reader, live.reader)
     recent = None if identity.by == "place" or not survey.history_rows else _recent(pairs, identity, recent_from)
@@ -94,31 +126,31 @@ def _both(
     in_topic = with_once_had(in_topic, earlier, baseline)
 
     def side(frame: DataFrame, in_topic: bool, has_expired: bool = False) -> DataFrame:
-        was_had = WAS_HAD if "was_had" in frame.columns else F.lit(False).alias("was_had")
-        return frame.select(*_IDENTITY, was_had, F.lit(in_topic).alias("in_topic"), F.lit(has_expired).alias("has_expired"))
+        was_had = the.was_had if "was_had" in frame.columns else F.lit(False).alias("was_had")
+        return frame.select(
+            *_IDENTITY, was_had, F.lit(in_topic).alias("in_topic"), F.lit(has_expired).alias("has_expired")
+        )
 
     sides = [side(in_history, False), side(in_topic, True)]
     if awaited is not None:
-        sides.append(side(awaited.where(offset_in(coverage.lost, _PARTITION) > _OFFSET), True, True))
+        sides.append(side(awaited.where(offset_in(coverage.lost, the.partition) > the.offset), True, True))
     return union(sides)
 
 
-
-
 def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader, live: Reader) -> Matches:
-    is_lacking, record = ~IS_HAD & ~_HAS_EXPIRED, F.struct("stamp", "partition", "offset")
-    is_lost = ~IS_HAD & _HAS_EXPIRED
+    is_lacking, record = ~the.is_had & ~the.has_expired, F.struct("stamp", "partition", "offset")
+    is_lost = ~the.is_had & the.has_expired
     blocks = (
-        pairs.where(IN_TOPIC)
-        .groupBy("partition", block_of(_OFFSET).alias("block"))
+        pairs.where(the.in_topic)
+        .groupBy("partition", block_of(the.offset).alias("block"))
         .agg(
-            bits_of(F.when(IS_HAD & ~_HAS_EXPIRED, _OFFSET)).alias("bits"),
+            bits_of(F.when(the.is_had & ~the.has_expired, the.offset)).alias("bits"),
             F.count_if(is_lacking).alias("lacking"),
-            F.min(F.when(is_lacking, _OFFSET)).alias("first_lacking"),
+            F.min(F.when(is_lacking, the.offset)).alias("first_lacking"),
             F.count_if(is_lost).alias("lost"),
             F.min(F.when(is_lost, record)).alias("first_lost"),
-            F.max(F.when(is_lost, _STAMP)).alias("last_lost"),
-            F.min(F.when(F.col("is_doubtful"), record)).alias("doubt"),
+            F.max(F.when(is_lost, the.stamp)).alias("last_lost"),
+            F.min(F.when(the.is_doubtful, record)).alias("doubt"),
         )
         .collect()
     )
@@ -142,7 +174,9 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
         only_in_topic=sum(row.lacking for row in blocks),
         has_holes=any(row.lacking and row.first_lacking < had.last(row.partition) for row in blocks),
         expired=sum(row.lost for row in lost),
-        expired_times=TimeRange(lost[0].first_lost.stamp, max(row.last_lost for row in lost) + 1) if has_times else TimeRange(),
+        expired_times=TimeRange(lost[0].first_lost.stamp, max(row.last_lost for row in lost) + 1)
+        if has_times
+        else TimeRange(),
         expired_example=_described(lost[0].first_lost) if lost else "",
     )
 
@@ -179,9 +213,9 @@ def _other_topic(history: Reader, live: Reader) -> PipelineError:
 
 def _recent(pairs: DataFrame, identity: Identity, recent_from: int) -> DataFrame:
     """What a record after the cut may turn out to be. Where equal records are two, only a spare row can be one."""
-    is_awaited = IS_SPARE if identity.by == "time" else ~IN_TOPIC | WAS_HAD
-    rows = pairs.where(is_awaited & F.coalesce(recent_from - identity.precision < TIME_OF, F.lit(True)))
-    own = recent_id(F.col("key"), TIME_OF, identity).alias(RECENT_ID)
+    is_awaited = the.is_spare if identity.by == "time" else ~the.in_topic | the.was_had
+    rows = pairs.where(is_awaited & F.coalesce(recent_from - identity.precision < the.time, F.lit(True)))
+    own = recent_id(the.key, the.time, identity).alias(RECENT_ID)
     return rows.groupBy(own).agg(F.collect_set("values").alias(RECENT_VALUES), F.max("time").alias(RECENT_TIME))
 
 

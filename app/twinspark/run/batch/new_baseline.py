@@ -2,10 +2,23 @@
 
 from dataclasses import replace
 
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
+from twinspark.compile.event_time import PARTITION_GROUPS
+from twinspark.compile.identity import RECENT_ID, RECENT_TIME
+from twinspark.compile.partials import Partials, united
+from twinspark.errors import PipelineError
+from twinspark.model.baseline import WHOLE, Baseline, Overlap, StoredFrame, TimeBound, useful_bounds
+from twinspark.model.coverage import FOREVER
+from twinspark.model.gaps import unbridged
 from twinspark.model.planner import history_from
+from twinspark.model.segment import TimeRange
+from twinspark.run.batch.compute import Computation
+from twinspark.run.write.ranking import measured
+from twinspark.spark.expressions import union
+from twinspark.spark.hidden_columns import TIME, VERSION, WINDOW
 
 
 def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseline | None:
@@ -43,7 +56,7 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
     keys = (each.where(F.unix_micros(F.col(TIME)) >= keys_from) for each in partials.keys)
     keys = (each.dropDuplicates([name for name in each.columns if name != VERSION]) for each in keys)
     return Baseline(
-        state.claim_at(time),
+        state.run_at(time),
         cut=computed.coverage.end,
         sinks=list(stored.sinks),
         sink_ids=[],  # the sinks may not exist yet
@@ -69,7 +82,7 @@ def _mixed(recomputed: Partials, continued: Partials, only: TimeRange, whole_fro
 
 
 def _overlap(computed: Computation, backfilled: Baseline | None) -> Overlap:
-    """A backfill may have read only a part of history. So for the rest, what the baseline before it knew still holds."""
+    """A backfill may have read only a part of history. For the rest, the baseline before it still holds."""
     state, found, sources, only = computed.opened.state, computed.match, computed.sources, computed.asked.only
     assert found and sources.live
     recent, recent_from, before = found.recent, found.recent_from, backfilled and backfilled.overlap

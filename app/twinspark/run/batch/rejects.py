@@ -10,7 +10,7 @@ from twinspark.display.text import plural
 from twinspark.model.counts import Counts, Outcome
 from twinspark.model.reject_limit import Amounts, RejectLimit, without_filtered
 from twinspark.model.tally import within_range
-from twinspark.run.batch.compute import Input, Recomputed
+from twinspark.run.batch.compute import Computation, Input
 from twinspark.run.result import Result
 from twinspark.run.write import rejects as policy
 

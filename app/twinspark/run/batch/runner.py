@@ -1,42 +1,39 @@
 """Runs a pipeline over history."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pyspark.sql import DataFrame, SparkSession
 
-from twinspark.compile.compiler import prepare_keys
-from twinspark.compile.snapshots import Snapshots
 from twinspark.compile.source_totals import totals_from_source
 from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.errors import PartialDataError, TwinsparkError
-from twinspark.model.baseline_store import BatchNote
 from twinspark.model import clock
+from twinspark.model.baseline import Baseline, BatchNote
 from twinspark.model.counts import Counts
-from twinspark.model.coverage import MICROSECOND, micros
+from twinspark.model.coverage import micros, moment_of
 from twinspark.model.pipeline import Pipeline
+from twinspark.model.planner import Asked
 from twinspark.model.rank import Cause
 from twinspark.model.reject_limit import RejectLimit
+from twinspark.model.segment import TimeRange
 from twinspark.model.sink import RANK
-from twinspark.model.source import LiveReader, TimesWanted
-from twinspark.model.standing import Horizon, vouched_for
-from twinspark.model.units import parse_duration
-from twinspark.run.batch.backfill import TimeRange, rows_in, time_column, widened
-from twinspark.run.batch.compute import Recomputed, Recomputer
-from twinspark.run.batch.new_baseline import leaving_baseline
+from twinspark.model.summary import Layers
+from twinspark.run.batch.backfill import parse_range, rows_in, time_column
+from twinspark.run.batch.compute import Computation
+from twinspark.run.batch.new_baseline import new_baseline
 from twinspark.run.batch.rejects import account_for_rejects
 from twinspark.run.batch.scope import scope_of
-from twinspark.run.batch.sources import open_sources
-from twinspark.run.refusals import check_beginning, check_compaction, has_holes
+from twinspark.run.opened import Opened
+from twinspark.run.refusals import check_compaction, has_holes, refuse_missing
 from twinspark.run.result import Result, sort_by
-from twinspark.run.state.baselines import Baselines, needs_baseline
 from twinspark.run.write.prune import Search, Stale
+from twinspark.run.write.ranking import batch_ranks
 from twinspark.run.write.read_back import ADOPT, problems_in
 from twinspark.run.write.rejects import reject_limit
-from twinspark.run.write.sinks import Sinks
+from twinspark.run.write.stored import StoredRows
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.hidden_columns import WINDOW
 from twinspark.spark.progress import working_on
@@ -109,11 +106,17 @@ def run_batch(
 
 class Batch:
     def __init__(self, pipeline: Pipeline, settings: Settings, options: BatchOptions) -> None:
-        self._opened = opened = Opened.open(pipeline, settings, "live" if options.from_live else "all", options.same_logic)
+        self._opened = opened = Opened.open(
+            pipeline, settings, "live" if options.from_live else "all", options.same_logic
+        )
         self._pipeline, self._sinks, self._options = opened.pipeline, opened.sinks, options
         opened.refuse_other_owners(options.adopt)
         last_read = opened.live if opened.live and opened.summary.layers is Layers.MATCHED else opened.reader
-        self._time = opened.state.time_after_others(last_read.cut_at) if self._sinks or options.for_stream else micros(last_read.cut_at)
+        self._time = (
+            opened.state.time_after_others(last_read.cut_at)
+            if self._sinks or options.for_stream
+            else micros(last_read.cut_at)
+        )
         if self._sinks and not options.for_stream:
             RejectsWriter.warn_if_impossible(pipeline.named_rejects, opened.reader)
 
@@ -155,11 +158,13 @@ class Batch:
     def _compile(self, spark: SparkSession) -> Computation:
         options, sinks = self._options, self._sinks
         are_new = all(writer.is_new for writer in sinks.writers)
-        asked = Asked(options.only, options.allow_partial, options.prune, are_new, sinks.has_had_baseline(self._pipeline.name))
+        asked = Asked(
+            options.only, options.allow_partial, options.prune, are_new, sinks.has_had_baseline(self._pipeline.name)
+        )
         computed = Computation(self._opened, spark, asked, options.time)
         computed.compile()
         # A part may be looked at. But a gap between two sources is nothing that a user would think of.
-        refuse_missing(computed.plan, options.allow_partial or not (sinks or computed.plan.matches))
+        refuse_missing(computed.plan.missing, options.allow_partial or not (sinks or computed.plan.matches))
         return computed
 
     def _judge(self, computed: Computation, result: Result) -> bool:
@@ -174,7 +179,9 @@ class Batch:
             last.reader, coverage, last.counts, computed.compiled, self._sinks.writers, options.allow_partial
         )
 
-    def _rank(self, computed: Computation, frame: DataFrame, row_count: int, time: str | None) -> tuple[DataFrame, list[Stale]]:
+    def _rank(
+        self, computed: Computation, frame: DataFrame, row_count: int, time: str | None
+    ) -> tuple[DataFrame, list[Stale]]:
         """The rows with their ranks, and each sink's stale rows."""
         options, plan, writers, source = self._options, computed.plan, self._sinks.writers, computed.inputs[-1]
         has_changes, coverage = computed.summary.has_changes, computed.coverage
@@ -193,23 +200,33 @@ class Batch:
                 scope = "compaction may have removed the records of a row"
             end = {} if coverage.is_selection or computed.summary.layers is not Layers.ONE else coverage.end
             search = Search(
-                ranked, row_count, scope, bool(computed.asked.only), computed.has_empty_source, has_changes, end, options.prune, options.adopt
+                ranked,
+                row_count,
+                scope,
+                bool(computed.asked.only),
+                computed.has_empty_source,
+                has_changes,
+                end,
+                options.prune,
+                options.adopt,
             )
             return ranked, [Stale.find(writer, search, rows) for writer, rows in zip(writers, served, strict=True)]
 
-    def _write(self, ranked: DataFrame, stale: list[Stale], baseline: Baseline | None, result: Result, only: TimeRange | None) -> None:
+    def _write(
+        self, ranked: DataFrame, stale: list[Stale], baseline: Baseline | None, result: Result, only: TimeRange | None
+    ) -> None:
         """The baseline comes first and the note last, so that whoever comes after a kill knows to finish the job."""
         state, sinks, adopt = self._opened.state, self._sinks, self._options.adopt
         sinks.create(adopt, has_baseline=baseline is not None)
         if baseline:
             state.record(baseline := replace(baseline, sink_ids=state.sink_ids()))
         elif not only:
-            state.claim(self._time)
+            state.record_run(self._time)
         sinks.write_batch(ranked)
         self._settle(stale, ranked, result)
         if baseline and adopt:  # which may have emptied a table, so a stream must write its rows once more
             self._time = state.time_after_others(clock.now())
-            state.record(replace(baseline, claim=state.claim_at(self._time)))
+            state.record(replace(baseline, run=state.run_at(self._time)))
         # A backfill does not look at all that an earlier batch found wrong.
         earlier = state.stored().last_batch if only else None
         problems = list(dict.fromkeys([*(earlier.problems if earlier else ()), *result.problems]))
@@ -227,12 +244,13 @@ class Batch:
                 )
         result.written = self._sinks.names
 
-
     def _materialize(self, computed: Computation, frame: DataFrame, result: Result) -> DataFrame:
         """The one scan of the source. Returns the frame, which is now cached if it is to be written."""
         compiled, source, sinks = computed.compiled, computed.inputs[-1], self._sinks
         on_server = (
-            None if len(computed.inputs) > 1 else totals_from_source(source.reader, source.records, self._pipeline.steps, compiled)
+            None
+            if len(computed.inputs) > 1
+            else totals_from_source(source.reader, source.records, self._pipeline.steps, compiled)
         )
         frame = on_server[0] if on_server else frame
         result.frame = collected = frame.drop(WINDOW)
@@ -245,10 +263,10 @@ class Batch:
             result.hold(frame)
             result.row_count, collected = sinks.count_rows(frame)
         if compiled.grain.is_aggregate and result.row_count <= _MAX_ROWS_SORTED:
-            result.collected = sort_by(rows if is_one_job else collect(result.frame), compiled.columns, compiled.default_key)
+            result.collected = sort_by(
+                rows if is_one_job else collect(result.frame), compiled.columns, compiled.default_key
+            )
         if on_server:
             source.counts = on_server[1]
         result.counts = source.counts if on_server else computed.count(collected)
         return frame
-
-

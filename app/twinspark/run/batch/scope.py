@@ -1,14 +1,14 @@
 """The stored rows of which a batch knows all, and so may remove."""
 
 from dataclasses import replace
+from datetime import datetime
 
 from pyspark.sql.types import DateType, TimestampNTZType, TimestampType
 
 from twinspark.compile.compiler import Compiled
 from twinspark.model.coverage import FOREVER
 from twinspark.model.ownership import Scope
-from twinspark.run.batch.backfill import TimeRange
-from twinspark.run.batch.compute import Recomputed
+from twinspark.run.batch.compute import Computation
 
 _ZONES = 14 * 3600 * 10**6  # how far a local time may be from UTC
 

@@ -1,8 +1,16 @@
 """A first look at the identities of history and the topic."""
 
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
-_PARTITION, _OFFSET, _STAMP = (F.col(name) for name in ("partition", "offset", "stamp"))
+from twinspark.compile.offsets import offset_in
+from twinspark.model.baseline import Overlap
+from twinspark.model.coverage import FOREVER, Coverage, micros
+from twinspark.model.identity import DAY, PRECISIONS, Identity
+from twinspark.model.segment import TimeRange
+from twinspark.spark.expressions import the
 
 
 @dataclass(frozen=True)
@@ -22,24 +30,30 @@ class Survey:
 
     @classmethod
     def of(cls, both: DataFrame, identity: Identity, coverage: Coverage, earlier: Overlap | None) -> "Survey":
-        stamp = F.when(micros(coverage.cut_at) + DAY >= _STAMP, _STAMP)
-        local = F.unix_micros(F.from_utc_timestamp(F.timestamp_micros(_STAMP), identity.zone))
-        seen_until = offset_in(earlier.seen_until if earlier else {}, _PARTITION)
+        stamp = F.when(micros(coverage.cut_at) + DAY >= the.stamp, the.stamp)
+        local = F.unix_micros(F.from_utc_timestamp(F.timestamp_micros(the.stamp), identity.zone))
+        seen_until = offset_in(earlier.seen_until if earlier else {}, the.partition)
         measures = {
             "rows": F.count("*"),
-            "timed": F.count(_STAMP),
+            "timed": F.count(the.stamp),
             "first": F.min(stamp),
             "last": F.max(stamp),
-            "head": F.min_by(stamp, F.when(stamp.isNotNull(), _OFFSET)),
-            "highest": F.max(_OFFSET),
-            "unseen": F.count_if((seen_until <= _OFFSET) & (offset_in(coverage.lost, _PARTITION) > _OFFSET)),
-            **{f"in{unit}": F.count_if((_STAMP % unit == 0) | (local % unit == 0)) for unit in PRECISIONS},
+            "head": F.min_by(stamp, F.when(stamp.isNotNull(), the.offset)),
+            "highest": F.max(the.offset),
+            "unseen": F.count_if((seen_until <= the.offset) & (offset_in(coverage.lost, the.partition) > the.offset)),
+            **{f"in{unit}": F.count_if((the.stamp % unit == 0) | (local % unit == 0)) for unit in PRECISIONS},
         }
         if identity.by == "deduplication":
-            measures |= {"keys": F.approx_count_distinct("key"), "records": F.approx_count_distinct(F.xxhash64("key", "time"))}
+            measures |= {
+                "keys": F.approx_count_distinct("key"),
+                "records": F.approx_count_distinct(F.xxhash64("key", "time")),
+            }
         groups = both.groupBy("in_topic", "has_expired", "partition")
         rows = groups.agg(*(value.alias(name) for name, value in measures.items())).collect()
-        ours, theirs = [row for row in rows if not row.in_topic], [row for row in rows if row.in_topic and not row.has_expired]
+        ours, theirs = (
+            [row for row in rows if not row.in_topic],
+            [row for row in rows if row.in_topic and not row.has_expired],
+        )
 
         def times(side: list[Row]) -> TimeRange | None:
             timed = [row for row in side if row["first"] is not None]
@@ -62,5 +76,3 @@ class Survey:
             {row.partition: row.highest for row in ours if row.partition is not None and row.highest is not None},
             {row.partition: row.unseen for row in ours if row.partition is not None},
         )
-
-

@@ -1,41 +1,40 @@
 """A second opinion on what the sinks serve. It shares the steps and the decoders with a batch, and not its plan."""
 
-import time
-from collections.abc import Iterator
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
-from twinspark.compile.compiler import prepare_keys
 from twinspark.compile.snapshots import Snapshots
 from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.display.html import table_html
 from twinspark.display.text import plural
-from twinspark.errors import PipelineError, ServerError
-from twinspark.model.baseline_store import Position
+from twinspark.errors import PipelineError, ServerError, UsageError
 from twinspark.model.counts import Counts
-from twinspark.model.ownership import Scope, owner_of
+from twinspark.model.coverage import SeenTimes
 from twinspark.model.pipeline import Pipeline
-from twinspark.model.rank import is_ours, standing_of, written_at
-from twinspark.model.sink import RANK, StoredRow, Writer
-from twinspark.model.source import LiveReader
-from twinspark.model.standing import Standing
+from twinspark.model.segment import TimeRange
+from twinspark.model.sink import StoredRow, Writer
+from twinspark.model.state_store import Position
 from twinspark.model.status import is_running
-from twinspark.model.writes import has_same_values, is_among
-from twinspark.run.batch.backfill import time_column
-from twinspark.run.batch.compute import Recomputed, Recomputer
-from twinspark.run.batch.scope import scope_of
-from twinspark.run.refusals import check_beginning
+from twinspark.model.writes import is_among
+from twinspark.retrying import retry
+from twinspark.run.batch.backfill import parse_range, rows_in, time_column, widened
+from twinspark.run.check.expected import Expected, Recount
+from twinspark.run.check.judge import AuditJudge
+from twinspark.run.opened import Opened
+from twinspark.run.refusals import judge_readings
 from twinspark.run.result import SHOWN_ROWS
-from twinspark.run.state.baselines import Baselines, has_percentiles
+from twinspark.run.write.ranking import seen_times
 from twinspark.run.write.read_back import as_stored
-from twinspark.run.write.sinks import Sinks
+from twinspark.run.write.stored import StoredRows
 from twinspark.spark.errors import translated_errors
-from twinspark.spark.hidden_columns import WINDOW
 from twinspark.spark.progress import working_on
 from twinspark.spark.session import check_session, get_spark
 
@@ -72,7 +71,9 @@ class Audit:
         found = ", ".join(f"{count:,} {kind}" for kind, count in self.difference_counts.items())
         verdict = f"The sinks differ from the sources: {found} ({rows})."
         if self.agrees:
-            verdict = f"The {'rows that could be judged' if self.unjudged else 'sinks'} agree with the sources ({rows})."
+            verdict = (
+                f"The {'rows that could be judged' if self.unjudged else 'sinks'} agree with the sources ({rows})."
+            )
         unjudged = [f"{plural(self.unjudged, 'row')} could not be judged."] if self.unjudged else []
         return " ".join([verdict, *unjudged, *self.remarks])
 
@@ -112,7 +113,9 @@ def audit(
         recount = Recount(opened, spark, position.offsets if position else None, allow_partial, snapshots)
         expected = recount.expected()
         _fit_sinks(opened, expected)
-        found = Audit(history_lacks=expected.removed, counted_from_topic=expected.only_in_topic, remarks=expected.remarks)
+        found = Audit(
+            history_lacks=expected.removed, counted_from_topic=expected.only_in_topic, remarks=expected.remarks
+        )
         compiled = expected.layers[0][1]
         if only and compiled.grain.kind == "totals":
             raise UsageError("an all-time total has no range to audit.\nLeave out --since and --until.")
@@ -173,15 +176,25 @@ def _difference(
     writer: Writer, kind: Literal["missing", "extra", "different"], wanted: StoredRow | None, has: StoredRow | None
 ) -> Difference:
     key = dict(zip(writer.output.key, (wanted or has or StoredRow((), {}, None)).key, strict=True))
-    values = [row and {name: value for name, value in row.values.items() if name not in key} for row in (wanted, has)]
+    values = [
+        {name: value for name, value in row.values.items() if name not in key} if row else None for row in (wanted, has)
+    ]
     return Difference(writer.name, kind, key, *values)
 
 
 def _allow_for_estimates(
-    found: Audit, opened: Opened, recount: Recount, judge: AuditJudge, only: TimeRange | None, time: str | None, cached: ExitStack
+    found: Audit,
+    opened: Opened,
+    recount: Recount,
+    judge: AuditJudge,
+    only: TimeRange | None,
+    time: str | None,
+    cached: ExitStack,
 ) -> None:
     """A served value is no difference if it lies among those that the error of a percentile allows."""
-    allowed = {(each.sink, *each.key.values()): [each.expected] for each in found.differences if each.expected and each.served}
+    allowed = {
+        (each.sink, *each.key.values()): [each.expected] for each in found.differences if each.expected and each.served
+    }
     for shift in (-1, 1):
         frames, _, _ = _evaluate(opened, recount.expected(shift), only, time, cached)
         for writer in (each for each in opened.sinks.writers if each.name in found.compared):

@@ -1,9 +1,35 @@
 """What the sinks should serve, computed plainly: all records in one frame, and the steps run over it once."""
 
-from pyspark.sql.types import StructField, TimestampNTZType, TimestampType
+import functools
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructField, TimestampNTZType, TimestampType
+
+from twinspark.compile.compiler import Compiled, compile_steps, constraints_for
+from twinspark.compile.flow import Constraints
+from twinspark.compile.given_frame import GivenFrame
+from twinspark.compile.identity import IN_HISTORY, Matching
+from twinspark.compile.offsets import offset_in
+from twinspark.compile.partials import wider
+from twinspark.compile.recognising import Records, identities
+from twinspark.compile.snapshots import Snapshots
+from twinspark.compile.summary import first_combining
+from twinspark.display.text import plural
+from twinspark.errors import PartialDataError, SchemaError
+from twinspark.model.baseline import Baseline
+from twinspark.model.coverage import FOREVER, Offsets
+from twinspark.model.identity import Identity
+from twinspark.model.segment import shown_time
+from twinspark.model.source import Reader, ReadRequest
+from twinspark.model.summary import Layers
+from twinspark.run.check.plain_match import lacking_in_history
+from twinspark.run.opened import Opened
+from twinspark.run.state.continuing import partials_of, with_once_had
+from twinspark.spark.expressions import column, is_nested, nullable, to_json, union
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN
 
 _IS_NEW = "__is_new"
 
@@ -34,9 +60,9 @@ class Recount:
         if opened.summary.layers is Layers.MATCHED:
             return self._matched(constraints)
         lost, summary = opened.reader.coverage().lost, opened.summary
-        if lost and summary.has_baselines and summary.rows_are == "totals" and opened.history is None:
-            if (baseline := opened.state.stored().best(lost)) and not baseline.is_partial:
-                return self._after(baseline, constraints)
+        is_cut_total = lost and summary.has_baselines and summary.rows_are == "totals" and opened.history is None
+        if is_cut_total and (baseline := opened.state.stored().best(lost)) and not baseline.is_partial:
+            return self._after(baseline, constraints)
         readers = [opened.reader, *([opened.live] if opened.live and summary.layers is Layers.APART else [])]
         layers = [(each, compile_steps(each, self._read(each), steps, constraints)) for each in readers]
         grain = layers[0][1].grain
@@ -56,7 +82,9 @@ class Recount:
         reader, read = self.opened.reader, functools.partial(self.opened.state.read, self.spark)
         constraints = replace(constraints, continues=partials_of(baseline, read, read(baseline.totals)))
         compiled = compile_steps(reader, self._read(reader, baseline.cut), self.opened.pipeline.steps, constraints)
-        remark = f"The topic has lost its beginning, so the totals up to {shown_time(baseline.cut_at)} are taken as stored."
+        remark = (
+            f"The topic has lost its beginning, so the totals up to {shown_time(baseline.cut_at)} are taken as stored."
+        )
         return Expected([(reader, compiled)], remarks=[remark])
 
     def _matched(self, constraints: Constraints) -> Expected:
@@ -89,7 +117,10 @@ class Recount:
         if earlier and earlier.history_from is not None:
             begins = in_history.agg(F.min("stamp")).collect()[0][0]
             if begins is None or begins > earlier.history_from:
-                known_from, why = max(known_from, FOREVER if begins is None else begins), "history has lost its beginning"
+                known_from, why = (
+                    max(known_from, FOREVER if begins is None else begins),
+                    "history has lost its beginning",
+                )
         seen = earlier.seen_until if earlier else {}
         if unseen := [p for p, first in coverage.lost.items() if first > seen.get(p, 0)]:
             rest = in_topic.join(lacking.where(~was_had), ["partition", "offset"], "left_anti").where(~has_expired)
@@ -99,14 +130,25 @@ class Recount:
         if why and opened.summary.rows_are == "totals":
             self._refuse(why)
 
-        counted = lacking.where(~was_had).select(partition.alias("__p"), offset.alias("__o"), F.lit(True).alias(_IS_NEW)).distinct()
+        counted = (
+            lacking.where(~was_had)
+            .select(partition.alias("__p"), offset.alias("__o"), F.lit(True).alias(_IS_NEW))
+            .distinct()
+        )
         origin = F.col(ORIGIN)
-        records = live.frame.join(counted, (origin["partition"] == F.col("__p")) & (origin["offset"] == F.col("__o")), "left")
+        records = live.frame.join(
+            counted, (origin["partition"] == F.col("__p")) & (origin["offset"] == F.col("__o")), "left"
+        )
         dropped = F.coalesce(F.col(DROPPED_BY), F.when(F.col(_IS_NEW).isNull(), len(live.reader.outcomes)))
         records = records.withColumn(DROPPED_BY, dropped).drop("__p", "__o", _IS_NEW)
         split = first_combining(pipeline.steps)
         before = [
-            (reader, compile_steps(reader, frame, pipeline.steps, constraints, matching=matching, outcomes=more, until="combining"))
+            (
+                reader,
+                compile_steps(
+                    reader, frame, pipeline.steps, constraints, matching=matching, outcomes=more, until="combining"
+                ),
+            )
             for reader, frame, matching, more in (
                 (history.reader, history.frame, Matching(identity, is_history=True), []),
                 (live.reader, records, Matching(identity), [IN_HISTORY]),
@@ -116,8 +158,18 @@ class Recount:
         time_only = Matching(Identity("place", time=identity.time, zone=identity.zone))
         compiled = compile_steps(both, both.frame, pipeline.steps[split:], constraints, matching=time_only)
         remarks = [f"That counts {plural(new, 'record')} from the topic that history lacks."] * bool(new)
-        remarks += [f"It leaves out {plural(removed, 'record')} that a batch found in history, and that it no longer has."] * bool(removed)
-        return Expected([(both, compiled)], before, known_from, bool(earlier and earlier.history_from is not None), removed, new, remarks)
+        remarks += [
+            f"It leaves out {plural(removed, 'record')} that a batch found in history, and that it no longer has."
+        ] * bool(removed)
+        return Expected(
+            [(both, compiled)],
+            before,
+            known_from,
+            bool(earlier and earlier.history_from is not None),
+            removed,
+            new,
+            remarks,
+        )
 
 
 def _united(one: DataFrame, other: DataFrame) -> DataFrame:
@@ -133,5 +185,8 @@ def _united(one: DataFrame, other: DataFrame) -> DataFrame:
         text = to_json(value) if is_nested(own.dataType) else value.cast("string")
         return F.concat(text, F.lit("Z")) if isinstance(own.dataType, TimestampType) else text
 
-    sides = (frame.select(*(fitted(pair[side], pair).alias(pair[1].name) for pair in pairs)) for side, frame in enumerate((one, other)))
+    sides = (
+        frame.select(*(fitted(pair[side], pair).alias(pair[1].name) for pair in pairs))
+        for side, frame in enumerate((one, other))
+    )
     return union(list(sides))

@@ -1,9 +1,25 @@
 """Which of the rows that differ an audit can hold against a sink. Times are in microseconds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from pyspark.sql import Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
+
+from twinspark.model.coverage import FOREVER, SeenTimes
+from twinspark.model.ownership import Scope, owner_of
+from twinspark.model.rank import is_ours, written_at
+from twinspark.model.segment import TimeRange
+from twinspark.model.sink import RANK, StoredRow, Writer
+from twinspark.model.state_store import Position
+from twinspark.run.batch.scope import likely_time
+from twinspark.run.check.expected import Expected
+from twinspark.run.opened import Opened
+from twinspark.run.write.ranking import window_bounds
+from twinspark.spark.expressions import column, columns
+from twinspark.spark.hidden_columns import WINDOW
+from twinspark.spark.versions.functions import try_cast
 
 _PRIORITY = "__priority"
 Verdict = Literal["missing", "extra", "different", "unjudged", "another's"]
@@ -22,7 +38,13 @@ class AuditJudge:
 
     @classmethod
     def of(
-        cls, opened: Opened, expected: Expected, seen: SeenTimes, time: str | None, only: TimeRange | None, position: Position | None
+        cls,
+        opened: Opened,
+        expected: Expected,
+        seen: SeenTimes,
+        time: str | None,
+        only: TimeRange | None,
+        position: Position | None,
     ) -> "AuditJudge":
         coverage, lateness, compiled = opened.reader.coverage(), opened.summary.lateness, expected.layers[0][1]
         first, last = -FOREVER if seen.first is None else seen.first, FOREVER if seen.last is None else seen.last
@@ -34,7 +56,16 @@ class AuditJudge:
         may_lack_keys = is_cut and compiled.grain.kind == "records"
         # Only a table or files can lose their oldest days without a trace.
         is_traced = coverage.is_log or expected.knows_beginning
-        return cls(opened.sinks.writers, times, only, position, TimeRange(first, last - lateness), known_from, -FOREVER if is_traced else first, may_lack_keys)
+        return cls(
+            opened.sinks.writers,
+            times,
+            only,
+            position,
+            TimeRange(first, last - lateness),
+            known_from,
+            -FOREVER if is_traced else first,
+            may_lack_keys,
+        )
 
     def merged(self, layers: list[DataFrame], key: Sequence[str]) -> DataFrame:
         """Where the layers meet only in the sinks, a row is history's, unless it has just a part of its window."""
@@ -46,7 +77,13 @@ class AuditJudge:
                 is_cut = F.coalesce((start < self.history.start) | (end > self.history.end), is_cut)
             own = rows.withColumn(_PRIORITY, F.when(is_cut, 2).otherwise(0))
             theirs = layers[1].withColumn(_PRIORITY, F.lit(1))
-            theirs = theirs.select(*(try_cast(column(each.name), each.dataType).alias(each.name) for each in own.schema if each.name in theirs.columns))
+            theirs = theirs.select(
+                *(
+                    try_cast(column(each.name), each.dataType).alias(each.name)
+                    for each in own.schema
+                    if each.name in theirs.columns
+                )
+            )
             in_order = F.row_number().over(Window.partitionBy(*columns(key)).orderBy(_PRIORITY))
             rows = own.unionByName(theirs, True).withColumn(_PRIORITY, in_order).where(F.col(_PRIORITY) == 1)
         return rows.drop(WINDOW, _PRIORITY).withColumn(RANK, F.lit(0).cast("long"))

@@ -1,7 +1,9 @@
 """The audit's own matching of history and the topic. It is made of plain joins, and shares none with the batch's."""
 
-from pyspark.sql import Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+
+from twinspark.model.identity import DAY, SECOND, Identity
 
 
 def lacking_in_history(history: DataFrame, topic: DataFrame, identity: Identity) -> DataFrame:
@@ -17,7 +19,9 @@ def lacking_in_history(history: DataFrame, topic: DataFrame, identity: Identity)
     theirs = history.select(*(F.col(name).alias(f"their_{name}") for name in ("key", "slot", "time")))
     time, their_time = F.col("time"), F.col("their_time")
     is_cut_short = [
-        (whole - F.pmod(whole, F.lit(unit)) == short) for whole, short in ((time, their_time), (their_time, time)) for unit in (1000, SECOND)
+        (whole - F.pmod(whole, F.lit(unit)) == short)
+        for whole, short in ((time, their_time), (their_time, time))
+        for unit in (1000, SECOND)
     ]
     is_same_time = F.lit(True) if identity.precision == DAY else F.greatest(time == their_time, *is_cut_short)
     is_same = (F.col("key") == F.col("their_key")) & (F.col("slot") == F.col("their_slot")) & is_same_time

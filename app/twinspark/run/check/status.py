@@ -12,9 +12,7 @@ from twinspark.model.coverage import moment_of
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.status import MAX_LAG, is_running, problems
 from twinspark.model.units import parse_duration
-from twinspark.run.state.baselines import Baselines
-from twinspark.run.stream.runner import live_source
-from twinspark.run.write.sinks import Sinks
+from twinspark.run.opened import Opened
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def status(pipeline: Pipeline, *, settings: Settings | None = None, max_lag: str
     live, stored, position = opened.live, opened.state.stored(), opened.state.announced()
     assert live
     newest = next(reversed(stored.baselines), None)
-    is_same = bool(newest and stored.has_this_logic(newest.claim))
+    is_same = bool(newest and stored.has_this_logic(newest.run))
     start = newest.cut if newest and is_same else live.first_offsets()  # where a first stream would begin
     backlog = live.backlog(position.offsets if position else start)
     if backlog is None or not pipeline.sinks:

@@ -15,6 +15,7 @@ from pyspark.sql.types import DoubleType, FloatType, NumericType, StructField
 from twinspark.compile.compiler import Compiled, compile_steps, constraints_for, prepare_keys
 from twinspark.compile.presums import presum_for
 from twinspark.compile.snapshots import Snapshots
+from twinspark.compile.summary import summarize
 from twinspark.config.settings import Settings
 from twinspark.display.html import table_html
 from twinspark.errors import PipelineError
@@ -24,11 +25,10 @@ from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import Writer
 from twinspark.model.source import ReadRequest
 from twinspark.model.tally import Readings
+from twinspark.run.opened import live_source
 from twinspark.run.refusals import judge_readings
 from twinspark.run.result import SHOWN_ROWS
-from twinspark.run.state.baselines import has_percentiles
 from twinspark.run.stream.micro_batches import MicroBatches
-from twinspark.run.stream.runner import live_source
 from twinspark.run.write.duplicate_keys import refuse_duplicate_key
 from twinspark.run.write.sinks import Sinks
 from twinspark.spark.errors import translated_errors

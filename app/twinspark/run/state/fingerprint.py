@@ -25,6 +25,7 @@ from pyspark.sql import Column
 from pyspark.sql.types import DataType
 
 from twinspark.compile.step import Step
+from twinspark.model.baseline import Logic
 from twinspark.run.state.imports import imported_by, is_platform
 from twinspark.run.state.library_values import array_contents, path_contents, value_contents
 

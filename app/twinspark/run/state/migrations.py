@@ -2,7 +2,15 @@
 
 import json
 import re
+from dataclasses import asdict, replace
 from typing import Any
+
+from twinspark.errors import SetupError
+from twinspark.model.baseline import Baseline, Logic
+from twinspark.model.coverage import FOREVER
+from twinspark.model.manifest import Manifest
+from twinspark.run.state.owners import short_digest
+from twinspark.spark.hidden_columns import VERSION
 
 Json = dict[str, Any]
 _NAMED_TIME = re.compile(r"io\.debezium\.time\.\w+|org\.apache\.kafka\.connect\.data\.(Date|Time|Timestamp)")
@@ -31,11 +39,11 @@ def _with_unknown_hashes(frame: Json) -> Json:
 def _baseline_3(old: Json, store: str, has_handover: bool) -> Json:
     servers = {what: short_digest(old["source"][what]) for what in ("Kafka cluster", "topic")}
     sinks = [*old["sink_ids"], *(sink_alias(name, None) for name in old["sinks"])]
-    claim = {"at": old["cut_at"], "owner": {"sources": servers, "sinks": sinks}}
+    run = {"at": old["cut_at"], "owner": {"sources": servers, "sinks": sinks}}
     kept = "cut", "sinks", "sink_ids", "result_types", "keys_from", "closed_until", "whole_from", "is_partial"
     bounds = (mark for mark in old["marks"] if mark["subject"] == old["logic"]["steps"])
     return {name: old[name] for name in kept} | {
-        "claim": claim | {"logic": old["logic"], "source": old["source"]},
+        "run": run | {"logic": old["logic"], "source": old["source"]},
         "totals": old["totals"] | {"store": store},
         "keys": [frame | {"store": store} for frame in old["keys"]],
         "time_bounds": [{"partition": m["partition"], "offset": m["offset"], "time": m["value"]} for m in bounds],
@@ -76,7 +84,7 @@ def manifest_from(fields: Json, store: str, has_handover: bool) -> Manifest:
             "compares_copies": fields["version"] >= 3,
             "baseline": baseline and baseline_from(baseline, store, has_handover).as_json(),
         }
-    return Manifest(**fields | {"logic": Logic(**fields["logic"])})
+    return replace(Manifest(**fields), logic=Logic(**fields["logic"]))
 
 
 def _without_unread_names(layout: Json) -> Json:

@@ -1,9 +1,17 @@
 """Which pipeline a run is of. Its name does not tell, as staging and production have the same job file."""
 
 import hashlib
+from collections.abc import Sequence
 
+from twinspark.compile.summary import lookup_sources
+from twinspark.config.settings import Settings
+from twinspark.connectors.cassandra.table import CassandraTable
 from twinspark.connectors.jdbc.table import JdbcTable
 from twinspark.connectors.kafka.topic import Topic
+from twinspark.model.baseline import Owner
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.sink import Sink
+from twinspark.model.source import LiveReader
 
 
 def short_digest(value: object) -> str:

@@ -1,17 +1,42 @@
 """Reads and records what a pipeline's runs leave for each other, in the one store that is this pipeline's own."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import datetime
+from typing import Any
 
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from twinspark.errors import PipelineError, ServerError
 from twinspark.model import clock
+from twinspark.model.baseline import Baseline, BatchNote, Overlap, Owner, StoredFrame, WritingRun
+from twinspark.model.coverage import micros
+from twinspark.model.identity import Identity
+from twinspark.model.offset_set import OffsetSet
+from twinspark.model.pipeline import Pipeline
+from twinspark.model.source import LiveReader
+from twinspark.model.state_store import EntryKind, Position, StateStore
+from twinspark.model.stored import Stored
+from twinspark.model.summary import Layers, Summary
+from twinspark.model.units import as_list
+from twinspark.run.state.fingerprint import logic_of
+from twinspark.run.state.migrations import baseline_from, sink_alias
+from twinspark.run.state.owners import short_digest
+from twinspark.run.write.sinks import Sinks
 
 _ENTRIES_KEPT = 20  # of a pipeline with no baselines
 
 
 class State:
     def __init__(
-        self, pipeline: Pipeline, summary: Summary, live: LiveReader | None, sinks: Sinks, owner: Owner, ignores_imports: bool
+        self,
+        pipeline: Pipeline,
+        summary: Summary,
+        live: LiveReader | None,
+        sinks: Sinks,
+        owner: Owner,
+        ignores_imports: bool,
     ) -> None:
         self._pipeline, self.sinks, self.owner = pipeline, sinks, owner
         history = pipeline.history
@@ -32,20 +57,22 @@ class State:
 
     def _find_own(self, first: StateStore) -> None:
         """The one whose runs wrote one of these sinks. Otherwise the first, if it is free, or else a new one."""
-        last_claims = [(store, next(reversed(self._in(store).claims), None)) for store in first.namesakes()]
-        claimed = [(store, claim) for store, claim in last_claims if claim]
-        self.store = next((store for store, claim in claimed if self._has_a_sink_of(claim.owner)), None)
+        last_runs = [(store, next(reversed(self._in(store).runs), None)) for store in first.namesakes()]
+        used = [(store, run) for store, run in last_runs if run]
+        self.store = next((store for store, run in used if self._has_a_sink_of(run.owner)), None)
         if self.store is None:
-            is_free = not any(store is first and claim.owner.sinks for store, claim in claimed)
+            is_free = not any(store is first and run.owner.sinks for store, run in used)
             self.store = first if is_free else first.beside(short_digest(self.owner)[:8])
-        alike = (pair for pair in claimed if pair[0] is not self.store and pair[1].owner.sources == self.owner.sources)
+        alike = (pair for pair in used if pair[0] is not self.store and pair[1].owner.sources == self.owner.sources)
         self._inherited, _ = max(alike, key=lambda pair: pair[1].at, default=(None, None))
 
     def _has_a_sink_of(self, other: Owner) -> bool:
         if not {*self.owner.sinks}.isdisjoint(other.sinks):
             return True
         named = (writer for writer in self.sinks.writers if sink_alias(writer.name, None) in other.sinks)
-        return any(not self.sinks.is_connected or sink_alias(each.name, each.identity()) in other.sinks for each in named)
+        return any(
+            not self.sinks.is_connected or sink_alias(each.name, each.identity()) in other.sinks for each in named
+        )
 
     def _baseline_in(self, store: StateStore, fields: dict[str, Any]) -> Baseline:
         return baseline_from(fields, store.name, bool(self._pipeline.handover))
@@ -58,28 +85,36 @@ class State:
                 return [entry.fields for entry in entries if entry.kind == kind]
 
             baselines = [self._baseline_in(store, each) for each in of_kind("baseline")]
-            claims = [*map(Claim.from_json, of_kind("claim")), *(each.claim for each in baselines)]
+            runs = [*map(WritingRun.from_json, of_kind("run")), *(each.run for each in baselines)]
             whole = (each for each in baselines if all(frame.start >= first_row for frame in each.frames))
-            self._parsed[store.name] = found, replace(
-                self._empty,
-                baselines=sorted(whole, key=lambda each: each.cut_at),
-                claims=sorted(claims, key=lambda each: each.at),
-                notes=[BatchNote(**each) for each in of_kind("batch") if each["version"] <= BatchNote.version],
+            self._parsed[store.name] = (
+                found,
+                replace(
+                    self._empty,
+                    baselines=sorted(whole, key=lambda each: each.cut_at),
+                    runs=sorted(runs, key=lambda each: each.at),
+                    notes=[BatchNote(**each) for each in of_kind("batch") if each["version"] <= BatchNote.version],
+                ),
             )
         return self._parsed[store.name][1]
 
     def stored(self) -> Stored:
         """Cheap enough to ask for before each micro-batch."""
         own = self._in(self.store) if self.store else self._empty
-        return replace(own, inherited=self._in(self._inherited).baselines) if self._inherited and not own.baselines else own
+        return (
+            replace(own, inherited=self._in(self._inherited).baselines)
+            if self._inherited and not own.baselines
+            else own
+        )
 
     def refuse_other_sources(self) -> None:
         """A table says so too, but a user's own sink cannot."""
-        claims = self.stored().claims
-        if claims and claims[-1].owner.sinks and (differing := claims[-1].owner.conflicts(self.owner)):
+        runs = self.stored().runs
+        if runs and runs[-1].owner.sinks and (differing := runs[-1].owner.conflicts(self.owner)):
             raise PipelineError(
                 f'another pipeline named "{self._pipeline.name}" writes these sinks. These differ: '
-                f"{', '.join(differing)}.\nGive this one sinks of its own or, if its source has moved, run: batch --adopt"
+                f"{', '.join(differing)}.\n"
+                "Give this one sinks of its own or, if its source has moved, run: batch --adopt"
             )
 
     def announced(self) -> Position | None:
@@ -93,9 +128,9 @@ class State:
                 latest = max(latest, position.as_of)
         return clock.not_before(micros(cut_at), latest)
 
-    def claim_at(self, time: int) -> Claim:
+    def run_at(self, time: int) -> WritingRun:
         assert self._empty.logic
-        return Claim(time, self.owner, self._empty.logic, self._empty.source)
+        return WritingRun(time, self.owner, self._empty.logic, self._empty.source)
 
     def sink_ids(self) -> list[str]:
         return sorted(str(writer.identity()) for writer in self.sinks.writers)
@@ -104,13 +139,13 @@ class State:
         """Call it just before this run's first entry. Another pipeline may have found the store free too."""
         if self.store:
             self.store.prepare()
-            claims = [claim for claim in self.stored().claims if claim.owner.sinks]
-            if claims and not self._has_a_sink_of(claims[-1].owner):
+            runs = [run for run in self.stored().runs if run.owner.sinks]
+            if runs and not self._has_a_sink_of(runs[-1].owner):
                 raise ServerError(f'another pipeline named "{self._pipeline.name}" began at the same time.\nRun again.')
 
-    def claim(self, time: int) -> None:
+    def record_run(self, time: int) -> None:
         if self.store:
-            self.store.append("claim", asdict(self.claim_at(time)))
+            self.store.append("run", asdict(self.run_at(time)))
 
     def record(self, baseline: Baseline) -> None:
         assert self.store
@@ -124,7 +159,11 @@ class State:
         stored, (entries, _) = self.stored(), self.store.entries()
         kept = stored.worth_keeping
         times = {each.cut_at for each in kept}
-        places = [each.place for each in entries if each.kind == "baseline" and self._baseline_in(self.store, each.fields).cut_at in times]
+        places = [
+            each.place
+            for each in entries
+            if each.kind == "baseline" and self._baseline_in(self.store, each.fields).cut_at in times
+        ]
         if (first := min(places, default=entries[-_ENTRIES_KEPT:][0].place)) > entries[0].place:
             self.store.trim(first, min((frame.start for each in kept for frame in each.frames), default=None))
 
@@ -147,7 +186,7 @@ class State:
         awaited = self.read(spark, earlier.only_in_topic) if earlier.only_in_topic else None
         if not earlier.identity.names_records_as(identity):  # so history must be seen to reach past them
             earlier, awaited = replace(earlier, seen_until={}) if earlier.only_in_topic else earlier, None
-        if baseline.claim.source.get("topic id") != stored.source.get("topic id"):  # its offsets have begun again
+        if baseline.run.source.get("topic id") != stored.source.get("topic id"):  # its offsets have begun again
             earlier = replace(earlier, once_had=OffsetSet(), presumed_had=None, seen_until={})
             awaited = None if awaited is None else awaited.withColumn("offset", F.lit(-1).cast("long"))
         return earlier, awaited

@@ -8,28 +8,31 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock, Timeout
-from py4j.protocol import Py4JJavaError
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from twinspark.config.home import home
 from twinspark.connectors.files.folder import Folder
-from twinspark.errors import CheckpointError
-from twinspark.model.baseline import Baseline
+from twinspark.display.text import first_line
+from twinspark.errors import CheckpointError, ServerError
+from twinspark.model.baseline import StoredFrame
 from twinspark.model.coverage import FOREVER, Offsets, moment_of
+from twinspark.model.manifest import Manifest
+from twinspark.model.pipeline import Pipeline
 from twinspark.model.source import LiveReader
 from twinspark.model.stream_health import StreamHealth
-from twinspark.spark.errors import summary
+from twinspark.run.state.migrations import manifest_from
+from twinspark.run.state.owners import short_digest
+from twinspark.spark.expressions import nullable
 
 IMPORTS_VERSION = 1
-
-
 
 
 class Checkpoint:
@@ -166,7 +169,9 @@ class Checkpoint:
         return self.end_of(self.last_commit(manifest), manifest, reader)
 
     def last_commit(self, manifest: Manifest) -> int:
-        return max((int(name) for name in self._folder.names(f"{manifest.folder}/commits") if name.isdigit()), default=-1)
+        return max(
+            (int(name) for name in self._folder.names(f"{manifest.folder}/commits") if name.isdigit()), default=-1
+        )
 
     def end_of(self, micro_batch: int, manifest: Manifest, reader: LiveReader) -> Offsets:
         if micro_batch < 0 or not manifest.start:

@@ -9,9 +9,8 @@ from twinspark.backports import UTC
 from twinspark.config.masking import mask
 from twinspark.display.text import first_line, for_terminal
 from twinspark.errors import TwinsparkError
-from twinspark.model.baseline_store import Position
 from twinspark.model.coverage import micros
-from twinspark.model.source import LiveReader
+from twinspark.model.state_store import Position, StateStore
 from twinspark.model.status import HEARTBEAT_SECONDS
 
 _CHARACTERS, _PROBLEMS = 400, 3  # Kafka keeps 4,096 characters beside an offset, and JSON may double them

@@ -10,7 +10,7 @@ from twinspark.backports import UTC
 from twinspark.config.notices import warn
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.display.text import plural
-from twinspark.model.baseline_store import BatchNote
+from twinspark.model.baseline import BatchNote
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros
 from twinspark.model.reject_limit import Amounts, RejectLimit, is_outsized, without_filtered

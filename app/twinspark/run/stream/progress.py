@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from twinspark.compile.counters import Counters
-from twinspark.model.baseline_store import Position
 from twinspark.model.counts import Counts, Outcome
+from twinspark.model.state_store import Position
 from twinspark.model.status import Backlog
 from twinspark.model.tally import tally
 from twinspark.model.writes import WriteReport

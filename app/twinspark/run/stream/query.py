@@ -8,12 +8,14 @@ from pyspark.sql import DataFrame, SparkSession
 from twinspark.compile.compiler import Compiled, compile_steps
 from twinspark.compile.flow import Constraints
 from twinspark.compile.presums import presum_for
+from twinspark.model.baseline import StoredFrame
 from twinspark.model.coverage import Offsets
-from twinspark.model.pipeline import Pipeline
+from twinspark.model.manifest import Manifest
 from twinspark.model.sink import RANK
-from twinspark.model.source import LiveReader, ReadRequest
-from twinspark.run.state.baselines import Baselines, after_the_cut
-from twinspark.run.stream.checkpoint import Manifest
+from twinspark.model.source import ReadRequest
+from twinspark.run.opened import Opened
+from twinspark.run.state.continuing import matching_after, partials_of
+from twinspark.run.stream.checkpoint import Checkpoint
 from twinspark.run.write.ranking import stream_ranks
 from twinspark.spark.expressions import columns
 
@@ -39,9 +41,10 @@ class StreamPlan:
             return self._seen[-1][0]
 
         baseline = manifest.continued
-        earlier = baseline and partials_of(baseline, read, opened.state.read(spark, baseline.totals, as_stream=True))
+        totals = opened.state.read(spark, baseline.totals, as_stream=True) if baseline else None
+        earlier = partials_of(baseline, read, totals) if baseline else None
         self._constraints = replace(constraints, continues=earlier, compares_copies=manifest.compares_copies)
-        self._matching = baseline and matching_after(baseline, read)
+        self._matching = matching_after(baseline, read) if baseline else None
         is_matched = self._matching and self._matching.identity.by != "place"
         presum = None if is_matched else presum_for([*reader.steps, *self._steps])
         self._request = ReadRequest(manifest.start_offsets, presum=presum, skip_lost=skip_lost)

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from twinspark.compile.compiler import Compiled
 from twinspark.compile.counters import gathered_rejects
 from twinspark.model.counts import Counts, Outcome
-from twinspark.model.coverage import Offsets, micros
+from twinspark.model.coverage import Offsets
 from twinspark.model.pipeline import is_change_log
 from twinspark.model.rank import stream_rank_offset
 from twinspark.model.reject_limit import Amounts

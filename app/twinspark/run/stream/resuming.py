@@ -1,14 +1,13 @@
 """Whether a stream may go on from its checkpoint."""
 
-import pyspark
-
 from twinspark.config.notices import warn
 from twinspark.errors import CheckpointError, PartialDataError
 from twinspark.model.coverage import Offsets
+from twinspark.model.manifest import Manifest
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.source import LiveReader
-from twinspark.run.state.fingerprint import fingerprint, imports_fingerprint
-from twinspark.run.stream.checkpoint import Checkpoint, Manifest
+from twinspark.run.state.fingerprint import imports_fingerprint, logic_of
+from twinspark.run.stream.checkpoint import Checkpoint
 from twinspark.run.write.sinks import Sinks
 
 
@@ -45,7 +44,9 @@ def refuse_changed_imports(checkpoint: Checkpoint, now: str) -> None:
 
 def lost_since(reader: LiveReader, resume: Offsets) -> list[str]:
     first = reader.first_offsets()
-    return [f"partition {p}, offsets {resume.get(p, 0)} to {first[p] - 1}" for p in first if resume.get(p, 0) < first[p]]
+    return [
+        f"partition {p}, offsets {resume.get(p, 0)} to {first[p] - 1}" for p in first if resume.get(p, 0) < first[p]
+    ]
 
 
 def refuse_lost(reader: LiveReader, lost: list[str], skip_lost: bool) -> None:

@@ -1,5 +1,6 @@
 """Runs a pipeline over live data."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from typing_extensions import Self
 
 from twinspark.backports import UTC
-from twinspark.compile.compiler import constraints_for, prepare_keys
+from twinspark.compile.compiler import constraints_for
 from twinspark.compile.snapshots import Snapshots
 from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.ports import LOOPBACK
@@ -21,32 +22,31 @@ from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.display.text import plural
 from twinspark.errors import CheckpointError, PipelineError, TwinsparkError, UsageError
 from twinspark.model import clock
-from twinspark.model.planner import continuing
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros
+from twinspark.model.manifest import Manifest
 from twinspark.model.pipeline import Pipeline, is_change_log
-from twinspark.model.source import LiveSource
+from twinspark.model.planner import Asked, choose, continuing
+from twinspark.model.sources import Sources
 from twinspark.model.status import MAX_LAG, Backlog, problems
-from twinspark.model.units import parse_duration
+from twinspark.model.summary import Layers
+from twinspark.model.units import parse_duration, parse_moment
 from twinspark.run.batch.runner import Batch, BatchOptions
-from twinspark.run.refusals import check_beginning, check_stream_keys, refuse_split_total
+from twinspark.run.opened import Opened, facts_of
+from twinspark.run.refusals import check_stream_keys, refuse_missing
 from twinspark.run.result import Result, sort_by
-from twinspark.run.state.baselines import Baselines, needs_baseline
 from twinspark.run.stream import resuming
-from twinspark.run.stream.checkpoint import Checkpoint, Manifest
+from twinspark.run.stream.checkpoint import Checkpoint
 from twinspark.run.stream.judge import StreamJudge
 from twinspark.run.stream.mirror import refuse_what_changes_would_spoil
 from twinspark.run.stream.output import StreamOutput
 from twinspark.run.stream.progress import Progress, StreamReadings
 from twinspark.run.stream.query import StreamPlan
-from twinspark.run.stream.start import first_baseline, from_baseline, from_offsets, newer_baseline
+from twinspark.run.stream.start import from_baseline, from_plan, newer_baseline
 from twinspark.run.stream.supervisor import Supervisor
 from twinspark.run.write.rejects import reject_limit
-from twinspark.run.write.sinks import Sinks
 from twinspark.spark.errors import translated_errors
 from twinspark.spark.session import check_session, get_spark
-
-
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,11 @@ class Stream:
             if prune and not (self._first_batch and self._first_batch.writes):
                 raise UsageError("this stream runs no batch as it starts, so it cannot prune. Run: batch --prune")
             self._result = Result(
-                planned.plan.columns, Counts(), planned=self._check_sinks(planned), plan=self._plan_lines, warnings=self._warnings
+                planned.plan.columns,
+                Counts(),
+                planned=self._check_sinks(planned),
+                plan=self._plan_lines,
+                warnings=self._warnings,
             )
             if dry_run:
                 return
@@ -136,9 +140,9 @@ class Stream:
             )
             sinks.create(has_baseline=planned.manifest.baseline is not None)
             state, is_new = self._opened.state, planned.manifest is not stored and not planned.manifest.baseline
-            if sinks and (is_new or not state.stored().claims):
+            if sinks and (is_new or not state.stored().runs):
                 state.prepare()
-                state.claim(planned.manifest.began_at)
+                state.record_run(planned.manifest.began_at)
             if planned.manifest is not stored:
                 planned.manifest = replace(planned.manifest, identity=described.identity | sinks.identity())
                 self.checkpoint.start_afresh(planned.manifest)
@@ -197,15 +201,28 @@ class Stream:
             )
         lost = [] if newer else resuming.lost_since(self._reader, self.checkpoint.next_offsets(manifest, self._reader))
         # Only a batch has what the state lacks: history, the records that retention took, or a killed batch's rows.
-        needs_history = self._opened.summary.layers is Layers.MATCHED and not newer and (not continued or (lost and not self._skip_lost))
+        needs_history = (
+            self._opened.summary.layers is Layers.MATCHED
+            and not newer
+            and (not continued or (lost and not self._skip_lost))
+        )
         if needs_history or (stored.unwritten and stored.sinks):
             self._start_with_batch(self._plan(described), dry_run)
-            newer = newer_baseline(self.pipeline.name, self._opened.state.stored(), replace(manifest, is_partial=bool(needs_history) or manifest.is_partial), self._reader)
+            newer = newer_baseline(
+                self.pipeline.name,
+                self._opened.state.stored(),
+                replace(manifest, is_partial=bool(needs_history) or manifest.is_partial),
+                self._reader,
+            )
         if newer:
             self._plan_lines += continuing(newer, self._facts).lines()
             return self._plan(from_baseline(described, newer))
         is_read = self.checkpoint.last_commit(manifest) >= 0
-        if continued and not is_read and all(each.cut_at != continued.cut_at for each in (*stored.baselines, *stored.inherited)):
+        if (
+            continued
+            and not is_read
+            and all(each.cut_at != continued.cut_at for each in (*stored.baselines, *stored.inherited))
+        ):
             return self._begin(described, None, False, dry_run)
         resuming.refuse_lost(self._reader, lost, self._skip_lost or (dry_run and bool(needs_history)))
         self._plan_lines.append(f"read {self._reader.label}: from the checkpoint")
@@ -213,7 +230,9 @@ class Stream:
 
     def _begin(self, described: Manifest, start: str | None, rebuild: bool, dry_run: bool) -> StreamPlan:
         state, options, now = self._opened.state, self._batch_options, self._facts.coverage.cut_at
-        start_at = None if start in (None, "earliest") else micros(now if start == "latest" else parse_moment(str(start)))
+        start_at = (
+            None if start in (None, "earliest") else micros(now if start == "latest" else parse_moment(str(start)))
+        )
         plain = self._plan(described)
         summary, sources = plain.plan.refine(self._opened.summary), Sources(live=self._facts)
         asked = Asked(is_stream=True, start=described.start_offsets, start_at=start_at, rebuild=rebuild)
@@ -225,7 +244,7 @@ class Stream:
             if dry_run:
                 return plain
             plan = choose(summary, sources, state.stored(), replace(asked, has_run_batch=True))
-        refuse_missing(plan, options.allow_partial or not self._sinks)
+        refuse_missing(plan.missing, options.allow_partial or not self._sinks)
         manifest = from_plan(described, plan, state.time_after_others(clock.now()))
         if plan.baseline:
             return self._plan(manifest)

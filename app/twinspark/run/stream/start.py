@@ -3,6 +3,15 @@
 import uuid
 from dataclasses import replace
 
+from twinspark.errors import CheckpointError
+from twinspark.model.baseline import Baseline
+from twinspark.model.coverage import FOREVER, moment_of
+from twinspark.model.manifest import Manifest
+from twinspark.model.offset_set import OffsetSet
+from twinspark.model.plan import Plan
+from twinspark.model.source import LiveReader
+from twinspark.model.stored import Stored
+
 
 def from_baseline(described: Manifest, baseline: Baseline) -> Manifest:
     slim = replace(baseline, overlap=baseline.overlap and replace(baseline.overlap, once_had=OffsetSet()))

@@ -11,17 +11,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from pyspark.sql import functions as F
+
 from twinspark.compile.snapshots import Snapshots
 from twinspark.config.notices import for_another_thread
 from twinspark.errors import ServerError, TwinsparkError
-from twinspark.model.baseline import Baseline
-from twinspark.model.baseline_store import Position
 from twinspark.model import clock
+from twinspark.model.baseline import Baseline
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros, moment_of
-from twinspark.model.source import LiveReader
-from twinspark.run.state.baselines import Baselines
-from twinspark.run.stream.checkpoint import Checkpoint, Manifest
+from twinspark.model.manifest import Manifest
+from twinspark.model.sink import RANK
+from twinspark.model.state_store import Position
+from twinspark.model.status import LONGEST_BATCH
+from twinspark.run.opened import Opened
+from twinspark.run.result import Result
+from twinspark.run.stream.checkpoint import Checkpoint
 from twinspark.run.stream.heartbeat import Heartbeat
 from twinspark.run.stream.micro_batches import MicroBatch, MicroBatches
 from twinspark.run.stream.output import StreamOutput
@@ -90,7 +95,9 @@ class Supervisor:
                 raise _Outdated
             by_the_clock = micros(self._checkpoint.time_of(batch.number, planned.manifest))
             latest = max(self._latest_time, self._stored.latest_time if self._output.has_sinks else 0)
-            as_of = by_the_clock if by_the_clock >= latest // 1000 * 1000 else clock.not_before(0, latest) // 1000 * 1000
+            as_of = (
+                by_the_clock if by_the_clock >= latest // 1000 * 1000 else clock.not_before(0, latest) // 1000 * 1000
+            )
             if as_of > by_the_clock:
                 batch = replace(batch, rows=batch.rows.withColumn(RANK, F.col(RANK) + (as_of - by_the_clock)))
             self._output.handle(planned.plan, batch, replay(batch.number), as_of)

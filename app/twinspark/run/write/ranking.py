@@ -5,9 +5,11 @@ from typing import Any
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from twinspark.model.coverage import FOREVER, Coverage, SeenTimes
+from twinspark.model.coverage import FOREVER, SeenTimes, moment_of
+from twinspark.model.plan import Plan
 from twinspark.model.rank import batch_rank, stream_rank_offset
-from twinspark.model.standing import Horizon, Standing
+from twinspark.model.standing import Standing
+from twinspark.model.summary import Summary
 from twinspark.model.tally import Readings
 from twinspark.spark.hidden_columns import WINDOW
 
@@ -22,8 +24,6 @@ def seen_times(readings: Readings) -> SeenTimes:
     times = measured(readings, "window")
     first_in = {int(name.removeprefix("first_")): time for name, time in times.items() if name.startswith("first_")}
     return SeenTimes(times.get("first"), times.get("last"), first_in)
-
-
 
 
 def window_bounds() -> tuple[Column, Column]:

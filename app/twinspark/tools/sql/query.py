@@ -17,10 +17,12 @@ from twinspark.errors import BadRecordError, IncompleteError, UsageError
 from twinspark.model.counts import Counts
 from twinspark.model.effect import Operator
 from twinspark.model.pipeline import Rejects, is_change_log
+from twinspark.model.planner import beginning_not_read
 from twinspark.model.reject_limit import RejectLimit
+from twinspark.model.segment import Missing
 from twinspark.model.sink import Sink
 from twinspark.run.adhoc import name_after
-from twinspark.run.refusals import report_missing_beginning
+from twinspark.run.refusals import refuse_missing
 from twinspark.run.result import Result
 from twinspark.run.standalone import write
 from twinspark.run.write.rejects import keep_rejects, refuse_too_many_rejects, reject_limit
@@ -97,7 +99,9 @@ def run_sql(
         # As in a total, a row that was deleted would stay in a table that is keyed by the rows' own columns.
         refuses_changes = is_total or bool(key)
         for scan in selection.scans if is_total else []:
-            report_missing_beginning(scan.table.reader, scan.missing, is_refused=bool(sinks) and not allow_partial)
+            if scan.missing:
+                why = beginning_not_read(scan.table.reader.label, scan.table.reader.coverage(), scan.missing)
+                refuse_missing([Missing("gap", why=why)], allow_partial or not sinks)
 
         for scan in selection.scans if sinks and selection.query.ends_in_star else []:
             scan.refuse_incomplete_copy()
