@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SEQUENCES ?= 200
+EVENTS ?= default
 SPARKS ?= 3.5.10 4.0.5 4.1.4 4.2.1
 # The slow tests of these files are what CI runs after `make test`, in two halves at once.
 ABOUT_RUNS := tests/run/write/test_who_wins.py tests/run/batch/test_sequences.py tests/run/batch/test_safe_batches.py tests/run/stream/test_safe_streams.py
@@ -30,7 +31,11 @@ test-slow: install servers
 	$(BIN)/pytest -m slow
 
 law-test: install servers
-	$(BIN)/pytest tests/law/test_law.py --sequences $(SEQUENCES)
+	@half=$$(( ($(SEQUENCES) + 1) / 2 )); \
+	law="$(BIN)/pytest tests/law/test_law.py::test_it_holds --events $(EVENTS)"; \
+	$$law --sequences $$half & first=$$!; \
+	$$law --first-sequence $$half --sequences $$(( $(SEQUENCES) - half )); second=$$?; \
+	wait $$first && exit $$second
 
 test-matrix: install servers
 	$(BIN)/pytest -m matrix

@@ -1,150 +1,96 @@
-"""Generates what happens to a payments team, and checks the served rows against plain Python after each event.
-
-The pipeline joins an archive to a topic by event time, de-duplicates, multiplies by a factor, and sums by currency: for
-all time, or by day. A world runs it. Times are minutes from the first midnight.
-"""
+"""Gives each seed its headline event and its shape, and lives through it."""
 
 import itertools
 import random
-from collections import Counter, namedtuple
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
-DAY = 24 * 60
-Payment = namedtuple("Payment", "currency amount at")
-EVENTS = {"pay": 5, "late": 2, "duplicate": 2, "bad": 1, "archive": 2, "correct": 3, "retention": 2}
-RUNS = {"batch": 2, "backfill": 2, "prune": 1, "stream": 5, "kill": 2, "redeploy": 1}
+from law.events import losses, matching, order, owners
+from law.events.event import Event
+from law.referee import Referee
+from law.shapes import SHAPES, TRAITS, Shape
+from law.team import Team
+from law.truth import Truth
+from law.world import World
+
+# The first seeds run most often, so they have two each of matching, owner and order.
+FIRST = [
+    matching.archive_misses_a_day,
+    matching.move_and_deletion_after_a_batch,
+    owners.run_against_staging,
+    owners.old_stream_restarts_after_new_steps,
+    order.clock_is_ahead,
+    order.batch_is_killed,
+]
+_DEFINED = [each for module in (matching, owners, order, losses) for each in vars(module).values()]
+EVENTS = list(dict.fromkeys([*FIRST, *(each for each in _DEFINED if isinstance(each, Event))]))
+SINKS = ("postgres", "postgres", "postgres", "cassandra", "postgres", "kafka", "postgres")
 
 
-class LostRecordsError(Exception):
-    """A world's stream has refused to go on, because retention took records that it had not read."""
+def events_of(choice):
+    return [each for each in EVENTS if choice == "all" or not each.needs_mending]
 
 
-class Team:
-    def __init__(self, world, seed):
-        self.world, self.chance, self.log = world, random.Random(seed), []
-        self.clock, self.factor = 0, 1
-        self.truth = {}  # each payment by its time, as it should count
-        self.told = {}  # the same, without the corrections that no batch has seen
-        self.maybe = {}  # late payments, which a stream may leave out until the next batch
-        self.archived, self.sent = set(), []
-        self.may_linger = set()  # keys that were served once, and stay until they are pruned
-        self.is_baseline_reachable = False
-        self.pay(gap=0)
-        self.pay(gap=3 * DAY)
-        self.archive()
+def traits_of(shape):
+    return [(trait, getattr(shape, trait)) for trait in TRAITS]
 
-    def live_through(self, length):
-        kinds = EVENTS | RUNS
-        for event in [*self.chance.choices(list(kinds), list(kinds.values()), k=length), "stream", "prune"]:
-            self.log.append(event)
-            before = self.world.served()
-            getattr(self, event)()
-            assert event in RUNS or self.world.served() == before, self.log
-            self.may_linger |= self.world.served().keys()
 
-    def key(self, payment):
-        return payment.currency, payment.at // DAY if self.world.is_daily else None
+@cache
+def _shapes_for(event, count):
+    """Each next shape has the traits, and then the pairs of traits, that this event has met least often."""
+    if count == 0:
+        return ()
+    earlier = _shapes_for(event, count - 1)
+    traits = Counter(each for shape in earlier for each in traits_of(shape))
+    pairs = Counter(each for shape in earlier for each in itertools.combinations(traits_of(shape), 2))
 
-    def totals(self, payments):
-        totals = Counter()
-        for payment in payments:
-            totals[self.key(payment)] += payment.amount * self.factor
-        return dict(totals)
+    def staleness(shape):
+        own = traits_of(shape)
+        is_met = [traits[each] > 0 for each in own]
+        return is_met[0], sum(is_met), sum(pairs[each] for each in itertools.combinations(own, 2))
 
-    def expect(self, payments, optional=(), among=lambda key: True):
-        served = {key: total for key, total in self.world.served().items() if among(key)}
-        choices = (each for size in range(len(optional) + 1) for each in itertools.combinations(optional, size))
-        allowed = [self.totals([*payments, *chosen]) for chosen in choices]
-        for key in {*served, *filter(among, allowed[0])}:
-            is_stale = key not in allowed[0] and key in self.may_linger
-            assert is_stale or served.get(key) in [each.get(key) for each in allowed], (key, served, allowed, self.log)
+    candidates = [shape for shape in SHAPES if event.applies_to(shape)]
+    random.Random(f"{event.name} {count}").shuffle(candidates)
+    if count == 1:  # the first round has no excuse to ask for a key, so that it tests what its events are about
+        candidates.sort(key=lambda shape: not shape.has_history or shape.precision in ("rounded seconds", "date"))
+    return (*earlier, min(candidates, key=staleness))
 
-    def send(self, payment):
-        self.sent.append(payment)
-        self.world.send(payment)
 
-    def new_payment(self, at):
-        self.truth[at] = Payment(self.chance.choice("AB"), self.chance.randint(1, 999), at)
-        self.send(self.truth[at])
-        return self.truth[at]
+class Sequence(NamedTuple):
+    seed: int
+    events: str
+    event: Event
+    shape: Shape
 
-    def pay(self, gap=None):
-        self.clock += self.chance.randint(1, 20) * 60 if gap is None else gap
-        self.told[self.clock] = self.new_payment(self.clock)
+    @classmethod
+    def of(cls, seed, events="default"):
+        chosen = events_of(events)
+        turn, place = divmod(seed, len(chosen))
+        event = chosen[place]
+        shape = _shapes_for(event, turn + 1)[-1]
+        with_sink = replace(shape, sink=SINKS[(turn + place) % len(SINKS)])
+        return cls(seed, events, event, with_sink if event.applies_to(with_sink) else shape)
 
-    def late(self):
-        at = self.clock - 2 * DAY - len(self.truth) % 59 - 1
-        self.maybe[at] = self.new_payment(at)
-        self.archive()
-
-    def duplicate(self):
-        self.send(max(self.sent, key=lambda payment: payment.at))
-
-    def bad(self):
-        self.world.send(None)
-
-    def archive(self):
-        for at in sorted(self.truth.keys() - self.archived):
-            self.world.store(self.truth[at])
-        self.archived = set(self.truth)
-
-    def correct(self):
-        old = self.truth[self.chance.choice(sorted(self.archived))]
-        self.truth[old.at] = old._replace(amount=old.amount + 1000, currency=self.chance.choice([old.currency, "C"]))
-        self.world.store(self.truth[old.at])
-
-    def retention(self):
-        """Takes all that came before the archive's newest payment."""
-        self.world.expire(
-            next(n for n, payment in enumerate(self.world.sent) if payment and payment.at == max(self.archived))
-        )
-        self.is_baseline_reachable = False
-
-    def batch(self, prune=False):
-        self.world.batch(prune=prune)
-        self.after_a_whole_batch()
-
-    def after_a_whole_batch(self):
-        self.told, self.maybe, self.is_baseline_reachable = dict(self.truth), {}, True
-        self.expect(self.truth.values())
-
-    def prune(self):
-        self.may_linger = set()
-        self.batch(prune=True)
-
-    def backfill(self):
-        if not (self.world.is_daily and self.is_baseline_reachable):
-            return self.batch()
-        day, before = self.chance.choice(sorted(self.truth)) // DAY, self.world.served()
-        self.world.batch(day=day)
-        self.told |= {at: payment for at, payment in self.truth.items() if at // DAY == day}
-        self.maybe = {at: payment for at, payment in self.maybe.items() if at // DAY != day}
-        self.expect(self.truth.values(), among=lambda key: key[1] == day)
-        others = [
-            {key: total for key, total in rows.items() if key[1] != day} for rows in (before, self.world.served())
-        ]
-        assert others[0] == others[1], self.log
-        return None
-
-    def stream(self):
-        if not self.world.has_run:  # it makes a baseline first
-            self.world.stream()
-            return self.after_a_whole_batch()
+    def live_through(self, servers, name, folder):
+        chance, log = random.Random(self.seed), []
+        world = World(self.shape, servers, name, folder)
+        world.always_names_handover = chance.random() < 0.5
+        team = Team(world, Truth(self.shape), chance, log)
+        # From the end of the first run on. Before a run, the rows are mostly out of date, and the audit must say so.
+        referee = Referee(team, mends_losses=self.events == "all", audit_at=chance.randint(3, 6))
         try:
-            self.world.stream()
-        except LostRecordsError:
-            self.batch()
-            self.world.stream()
-        if self.world.ran_batch_for_stream:
-            return self.after_a_whole_batch()
-        return self.expect(self.told.values(), list(self.maybe.values()))
+            world.create_topic()
+            world.create_archive()
+            self.event.happen(team, referee)
+            if referee.audit_at is not None:
+                referee.audit()
+        except AssertionError as failure:
+            raise AssertionError(f"{failure}\n{self._report(log)}") from failure
+        except Exception as failure:
+            raise RuntimeError(f"{failure!r}\n{self._report(log)}") from failure
 
-    def kill(self):
-        """Between the writes of the stream's last micro-batch and its commit."""
-        self.world.forget_last_commit()
-        self.stream()
-
-    def redeploy(self):
-        self.factor += 1
-        self.world.deploy(self.factor)
-        self.world.stream(rebuild=True)
-        self.after_a_whole_batch()
+    def _report(self, log):
+        again = f"pytest tests/law/test_law.py --first-sequence {self.seed} --sequences 1 --events {self.events}"
+        return "\n".join([f"Seed {self.seed}: {self.event.name}, {self.shape}", *log, f"To run it again: {again}"])
