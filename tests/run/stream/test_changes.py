@@ -200,7 +200,8 @@ def test_a_stream_mirrors_updates_and_deletes_also_over_a_batchs_rows(servers, n
     servers.produce_bytes(name, [framed(other_type, avro_body(refund, {"id": 2}))], key=key, partition=0)
     assert after() == {1: 13, 2: 6}
     with pytest.raises(DataError, match="would miss the row"):
-        after(pipeline=replace(mirror, name=f"{name}_2", steps=[steps.derive("id", "id + 1")]))
+        shifted = [steps.derive("id", "id + 1")]
+        after(pipeline=replace(mirror, name=f"{name}_2", steps=shifted, sinks=[JdbcTable(f"{name}_2")]))
     with pytest.raises(PipelineError, match="names only"):
         after(pipeline=replace(mirror, name=f"{name}_3", sinks=[JdbcTable(f"{name}_3", key=["id", "amount"])]))
 

@@ -22,6 +22,9 @@ def test_rows_that_outrank_a_run_and_differ_from_it_are_named(servers, spark, na
     tables = [f"cassandra:{name}.t", f"jdbc:{name}"]
     final = spark.sql("SELECT * FROM VALUES ('EUR', 100.00), ('USD', 7.00) AS t(currency, sum_amount)")
     api.write(final, *tables, key=["currency"])
+    # As tables that nobody has claimed.
+    servers.cql(f"ALTER TABLE {name}.t WITH comment = ''")
+    servers.sql(f"COMMENT ON COLUMN {name}.twinspark_rank IS NULL")
     servers.cql(f"DELETE FROM {name}.t WHERE currency = 'CHF'")
     pay(servers, name, ("EUR", "105"), ("USD", "7"), ("GBP", "1"), ("CHF", "2"))
     command = ["aggregate", name, *BY_CURRENCY, "--to", tables[0], "--to", tables[1], "--to", f"{name}_out"]
@@ -143,9 +146,10 @@ def test_a_checkpoint_that_cannot_be_written_is_named(servers, name, tmp_path):
 
 @pytest.mark.slow
 def test_sigterm_between_two_sinks_says_what_was_written(servers, name, tmp_path):
-    pay(servers, name, ("EUR", "10"))
-    servers.sql(f"CREATE TABLE {name} (currency text PRIMARY KEY, sum_amount numeric, twinspark_rank bigint)")
+    pay(servers, name, ("EUR", "4"))
     sinks = ["--to", f"cassandra:{name}.t", "--to", f"jdbc:{name}", "--to", f"{name}_out"]
+    twinspark("aggregate", name, *BY_CURRENCY, *sinks)  # or the lock would hold up the table's first claim
+    pay(servers, name, ("EUR", "6"))
 
     with servers.transaction() as blocker:
         blocker.execute(f"LOCK TABLE {name} IN SHARE MODE")
