@@ -70,7 +70,8 @@ class Servers:
     def produce_bytes(self, topic, values, partition=None, **message):
         """Sends each value as it is: to one partition, or in turn to partitions 0 and 1."""
         self.create_topic(topic)
-        producer = Producer(self.kafka_config | {"enable.idempotence": True, "message.max.bytes": 100_000_000})
+        config = {"acks": "all", "max.in.flight": 1, "message.max.bytes": 100_000_000, "retry.backoff.ms": 20}
+        producer = Producer(self.kafka_config | config)
         failures = []
         for index, value in enumerate(values):
             place = index % 2 if partition is None else partition

@@ -257,8 +257,9 @@ class Kafka:
             retry(lambda: self.exists(topic), seconds=TIMEOUT_SECONDS, pause=0.05)
 
     def send(self, topic: str, records: Iterable[tuple[bytes, bytes | None, int, dict[str, str]]]) -> None:
-        """Each record is a key, a value, a partition and headers."""
-        config = {"enable.idempotence": True, "message.max.bytes": MAX_RECORD_BYTES, "message.timeout.ms": 30_000}
+        """Each record is a key, a value, a partition and headers. They keep their order, and one may be repeated."""
+        # An idempotent producer would first wait half a second for its id.
+        config = {"acks": "all", "max.in.flight": 1, "message.max.bytes": MAX_RECORD_BYTES, "message.timeout.ms": 30_000}
         producer = Producer(config | self.client_config())
         failures: list[KafkaError | None] = []
         for number, (key, value, partition, headers) in enumerate(records, 1):
