@@ -6,9 +6,9 @@ from law.sequences import Sequence
 
 # For each mechanism: what to patch, what to put there, and a seed that must then fail.
 BREAKAGES = {
-    "matching": (None, None, 1),
-    "owner": (None, None, 2),
-    "order": (None, None, 4),
+    "matching": ("twinspark.run.state.state.State.overlap", lambda *_: (None, None), 1),
+    "owner": ("twinspark.model.stored.Stored.fence", lambda *_: None, 3),
+    "order": ("twinspark.model.clock.not_before", lambda clock, latest: clock, 4),
 }
 
 
@@ -38,8 +38,6 @@ def test_it_holds(servers, name, tmp_path, sequence):
 @pytest.mark.usefixtures("spark")
 @pytest.mark.parametrize(("target", "broken", "seed"), BREAKAGES.values(), ids=BREAKAGES)
 def test_it_fails_when_a_mechanism_is_broken(servers, name, tmp_path, monkeypatch, target, broken, seed):
-    if target is None:
-        pytest.skip("no breakage is named")
     monkeypatch.setattr(target, broken)
 
     with pytest.raises(AssertionError, match=f"Seed {seed}:"):

@@ -7,12 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.plans import LOGIC, baseline
 from twinspark.backports import UTC
+from twinspark.model.baseline import TimeBound
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import Coverage, SeenTimes, micros
+from twinspark.model.planner import Asked, choose
 from twinspark.model.rank import batch_rank, is_ours, standing_of, stream_rank_offset
 from twinspark.model.sink import Output, StoredRow
+from twinspark.model.sources import SourceFacts, Sources
 from twinspark.model.standing import Standing
+from twinspark.model.stored import Stored
+from twinspark.model.summary import Layers, Summary
 from twinspark.model.tally import CounterPlace, tally
 from twinspark.model.writes import WriteReport
 
@@ -34,12 +40,20 @@ def logs(draw):
     return [(draw(st.integers(0, 1)), arrived, arrived - draw(st.integers(0, 5))) for arrived in arrivals]
 
 
-def standing_in(records, window, coverage, is_live=True):
+def standing_in(records, window, coverage, is_live=True, bounds=()):
     times = [at * HOUR for _, _, at in records]
     first_in = {lost: min((at * HOUR for p, _, at in records if p == lost), default=None) for lost in coverage.lost}
     seen = SeenTimes(min(times, default=None), max(times, default=None), first_in)
-    whole = horizon(coverage, seen, LATENESS, is_live, has_stream=False)
-    return whole.standing(window * 10 * HOUR, (window + 1) * 10 * HOUR)
+    summary = Summary(Layers.ONE if is_live else Layers.APART, 5 * HOUR, rows_are="windows", has_baselines=True)
+    source = SourceFacts("it", coverage, times=seen)
+    sources = Sources(live=source) if is_live else Sources(history=source)
+    plan = choose(summary, sources, stored_with(bounds), Asked())
+    standings = plan.standings(window * 10 * HOUR, (window + 1) * 10 * HOUR)
+    return next((standing for holds, standing in standings if holds), Standing.FINAL)
+
+
+def stored_with(bounds):
+    return Stored(LOGIC, baselines=[baseline(1, time_bounds=bounds)])
 
 
 @given(logs(), st.integers(1, 25), st.integers(0, 25), st.integers(0, 10), st.booleans())
@@ -47,10 +61,10 @@ def test_a_window_of_a_log_is_final_only_if_all_its_records_were_read(log, cut, 
     gone = [record for record in log[:cut][:deleted] if record[0] == 0]
     read = [record for position, record in enumerate(log[:cut]) if record[0] == 1 or position >= deleted]
     heads = {partition: hour(arrived) for partition, arrived, _ in reversed(read) if partition == 0}
-    known = {0: max(at for _, _, at in gone) * HOUR + 1} if gone and is_known else {}
-    coverage = Coverage(NOW, end={0: 1, 1: 1}, lost={0: 1} if gone else {}, lost_arrived_by=heads, lost_before=known)
+    known = [TimeBound(0, 1, max(at for _, _, at in gone) * HOUR + 1)] if gone and is_known else []
+    coverage = Coverage(NOW, end={0: 1, 1: 1}, lost={0: 1} if gone else {}, lost_arrived_by=heads)
 
-    standing = standing_in(read, window, coverage)
+    standing = standing_in(read, window, coverage, bounds=known)
 
     def in_window(records):
         return [record for record in records if record[2] // 10 == window]
@@ -77,18 +91,6 @@ def test_a_window_that_a_table_begins_or_ends_in_is_partial(log, window):
     is_inside = min(times) <= window * 10 and (window + 1) * 10 <= max(times)
 
     assert standing_in(log, window, Coverage(NOW), is_live=False) == (Standing.FINAL if is_inside else Standing.PARTIAL)
-
-
-@given(logs(), st.integers(1, 24), st.integers(0, 100))
-def test_no_gap_is_found_only_if_history_reaches_every_deleted_record(log, deleted, history_last):
-    log = [(0, arrived, at) for _, arrived, at in log]
-    kept = log[deleted : deleted + 1]
-    heads = {partition: at * HOUR for partition, _, at in kept}
-    arrivals = {partition: hour(arrived) for partition, arrived, _ in kept}
-    topic = Coverage(NOW, end={0: 99}, lost={0: deleted}, lost_arrived_by=arrivals)
-
-    if find_gap(history_last * HOUR, heads, topic, 5 * HOUR) is None:
-        assert all(at <= history_last for _, _, at in log[:deleted])
 
 
 @given(moments, standings, moments, standings)

@@ -11,6 +11,7 @@ from twinspark.model.stored import Stored
 HEARTBEAT_SECONDS = 5
 MAX_LAG = "5 minutes"
 LONGEST_BATCH = timedelta(minutes=30)  # after which one that has not ended is taken for dead
+_NOTHING_STORED = Stored()
 SILENT_WHEN_DEAD = timedelta(seconds=4 * HEARTBEAT_SECONDS)
 _SHARE_OF_RETENTION_TO_SPARE = 0.25
 
@@ -42,7 +43,7 @@ def is_running(position: Position, now: datetime) -> bool:
 
 
 def problems(
-    position: Position | None, backlog: Backlog, max_lag: timedelta, now: datetime, stored: Stored
+    position: Position | None, backlog: Backlog, max_lag: timedelta, now: datetime, stored: Stored = _NOTHING_STORED
 ) -> list[str]:
     """None of them means healthy."""
     found = []

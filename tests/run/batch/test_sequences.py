@@ -25,7 +25,7 @@ from twinspark import (
     steps,
 )
 from twinspark.cli.jobs import load_job
-from twinspark.errors import CheckpointError, PartialDataError, PipelineError, SetupError, UsageError
+from twinspark.errors import CheckpointError, DataError, PartialDataError, PipelineError, SetupError, UsageError
 
 pytestmark = pytest.mark.usefixtures("spark")
 slow = pytest.mark.slow
@@ -286,7 +286,7 @@ def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_l
     )
 
     world.servers.delete_records(world.name, before=1, partition=1)
-    with pytest.raises(PartialDataError, match=r"gap .* partition 1, offsets 0 to 0"):
+    with pytest.raises(PartialDataError, match=r"gap .* partition 1, offset 0"):
         run_batch(doubled)
     world.servers.admin.delete_topics([world.name])[world.name].result()
     eventually(lambda: world.name not in world.servers.topics())
@@ -296,50 +296,45 @@ def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_l
 
 
 @slow
-def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world, caplog):
+def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world):
     world.archive((1, "01"), (20, "05"))
     world.servers.sql(f"INSERT INTO {world.name}_archive VALUES ('EUR', 7, NULL)")
     world.pay((20, "05"), (300, "06"), (4000, "07"))
     world.pay((9, "02"), partition=1)
     pipeline = world.pipeline(SUM, archive=True, handover="at", max_rejects=1)
 
-    assert run_batch(pipeline).counts.as_dict() == counts(7, 4, rejected=1, duplicates=1, filtered=1)
-    assert world.served() == [4321] and "lacks 1 record" in caplog.text
-    assert audit(pipeline).history_lacks == 1
+    assert run_batch(pipeline).counts.as_dict() == counts(7, 5, rejected=1, duplicates=1)
+    assert (world.served(), audit(pipeline).counted_from_topic) == ([4330], 3)
     world.servers.delete_records(world.name, before=2)
-    with pytest.raises(PartialDataError, match=r"gap of 2 days.*2025-01-05.*partition 0 .*2025-01-07"):
+    with pytest.raises(PartialDataError, match=r"gap .* lost 1 record .* partition 0, offset 1, of 2025-01-06"):
         run_batch(pipeline)
     world.pay((5, "03"))
-    assert (stream_once(pipeline).counts.late, world.served()) == (1, [4321])
+    assert (stream_once(pipeline).counts.late, world.served()) == (1, [4330])
+
+    run_batch(pipeline, allow_partial=True, prune=True)
+    run_batch(pipeline)
+    assert world.served() == [4035]
 
 
 @slow
-@pytest.mark.parametrize("chosen", [[SUM], [DEDUPLICATE, SUM]])
-def test_a_record_that_history_lacks_does_not_hide_behind_another_of_its_time(world, caplog, chosen):
+def test_a_record_that_history_lacks_does_not_hide_behind_another_of_its_time(world):
     world.archive((1, "01"), (20, "02"), (300, "09"))
     world.pay((20, "02"), (300, "09"), (4000, "02"))
     world.servers.delete_records(world.name, before=1)
 
-    run_batch(world.pipeline(*chosen, archive=True, handover="at"))
+    with pytest.raises(DataError, match="key="):
+        run_batch(world.pipeline(SUM, archive=True, handover="at"))
+    run_batch(world.pipeline(SUM, archive=True, key=["at", "amount"]))
 
-    assert world.served() == [321] and "lacks 1 record" in caplog.text
-
-
-@slow
-def test_a_record_that_was_moved_out_of_the_end_of_history_is_named(world, caplog):
-    world.archive((1, "01"), (20, "02"), (300, "09"))
-    world.pay((20, "09"), (300, "09"))
-    pipeline = world.pipeline(SUM, archive=True, handover="at")
-
-    run_batch(pipeline)
-    assert world.served() == [341] and "lacks 1 record" in caplog.text and "after the handover" in caplog.text
-    assert "at partition 0, offset 0" in caplog.text
-    found = audit(pipeline)
-    assert (found.counted_from_topic, found.history_lacks) == (1, 0) and "that history lacks" in str(found)
-
-    world.archive((4000, "20"))
-    run_batch(pipeline)
     assert world.served() == [4321]
+
+
+def test_a_baseline_topic_that_could_lose_records_is_refused(world):
+    world.servers.create_topic(f"{world.name}.baseline", retention_ms="1000")
+    world.pay((1, "01"))
+
+    with pytest.raises(SetupError, match=r"retention\.ms=-1"):
+        run_batch(world.pipeline(SUM))
 
 
 @slow
@@ -374,19 +369,20 @@ def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world):
 
 
 @slow
-def test_a_batch_over_one_day_leaves_the_others_and_a_new_history_needs_a_rebuild(world):
+def test_a_batch_over_one_day_leaves_the_others_and_a_stream_takes_in_a_new_history(world):
     world.archive((1, "01"), (20, "03"), (305, "05"), (4000, "09"))
     world.pay((20, "03"), (300, "05"), (4000, "09"))
     stream_once(total := replace(world.pipeline(SUM, sinks=[JdbcTable(f"{world.name}_t")]), name=f"{world.name}_t"))
     run_batch(daily := world.pipeline(DAILY, archive=True))
 
     one_day = replace(daily, history=JdbcTable(query=f"SELECT * FROM {world.name}_archive WHERE amount = 20"))
-    assert "2 rows from after the source's last record" in incomplete(run_batch, one_day).problems[0]
     run_batch(one_day, since="2025-01-03", until="2025-01-04")
-
     assert world.served() == [1, 20, 305, 4000]
-    with pytest.raises(CheckpointError, match="history or the handover differs"):
-        Stream(replace(total, history=daily.history, handover="at"))
+    with pytest.raises(PipelineError, match="Run a whole batch"):
+        run_batch(one_day, since="2025-01-09")
+
+    stream_once(replace(total, history=daily.history, handover="at"))
+    assert totals(world.servers.sql(f"SELECT * FROM {world.name}_t")) == {"EUR": 4326}
 
 
 @slow
@@ -402,7 +398,7 @@ def test_a_stream_that_makes_its_baseline_writes_historys_wider_type(world):
 
 
 @slow
-def test_only_a_finished_batch_of_the_whole_pipeline_leaves_a_baseline(world):
+def test_only_a_batch_of_the_whole_pipeline_leaves_a_baseline(world):
     world.pay((1, "01"))
     pipeline, topic = world.pipeline(SUM), f"{world.name}.baseline"
     run_batch(pipeline, dry_run=True)
@@ -419,20 +415,7 @@ def test_only_a_finished_batch_of_the_whole_pipeline_leaves_a_baseline(world):
     with pytest.raises(api.errors.DataError):
         run_batch(pipeline)
     world.servers.sql(f"ALTER TABLE {world.name} DROP CONSTRAINT {world.name}_sum_amount_check")
-    assert (stream_once(pipeline).counts.read, world.served()) == (1, [21])
-
-
-@slow
-def test_without_a_baseline_topic_only_a_pipeline_that_needs_one_is_refused(world, caplog):
-    world.servers.create_topic(f"{world.name}.baseline", retention_ms="1000")
-    world.pay((1, "01"))
-
-    run_batch(world.pipeline(SUM))
-    stream_once(world.pipeline(SUM), rebuild=True)
-
-    assert world.served() == [1] and "could lose a baseline" in caplog.text
-    with pytest.raises(SetupError, match=r"retention\.ms=-1"):
-        run_batch(world.pipeline(SUM, archive=True, handover="at"))
+    assert (stream_once(pipeline).counts.read, world.served()) == (2, [21])  # it runs the batch again
 
 
 @slow

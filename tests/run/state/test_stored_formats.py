@@ -11,6 +11,7 @@ import pytest
 
 from support.payments import utc
 from twinspark import steps
+from twinspark.model.baseline import Logic
 from twinspark.model.manifest import Manifest
 from twinspark.model.rank import batch_rank
 from twinspark.model.standing import Standing
@@ -70,12 +71,12 @@ def test_a_fingerprint_follows_the_attributes_that_a_function_uses(tmp_path, hol
 
 
 def test_a_spark_upgrade_is_no_change_but_another_cluster_is():
-    stored = Manifest({"steps": "worded by 4.3", "Kafka cluster": "a"}, "same", "4.3.0", {}, {})
-    reworded = replace(stored, identity=stored.identity | {"steps": "worded by 4.4"})
+    stored = Manifest({"Kafka cluster": "a"}, Logic("worded by 4.3", "same", "", "4.3.0"), {}, {})
+    reworded = replace(stored, logic=replace(stored.logic, steps="worded by 4.4"))
 
-    assert stored.differences(replace(reworded, spark_version="4.4.0")) == []
+    assert stored.differences(replace(reworded, logic=replace(reworded.logic, spark_version="4.4.0"))) == []
     assert stored.differences(reworded) == ["steps"]
-    assert stored.differences(replace(stored, identity=stored.identity | {"Kafka cluster": "b"})) == ["Kafka cluster"]
+    assert stored.differences(replace(stored, identity={"Kafka cluster": "b"})) == ["Kafka cluster"]
 
 
 @pytest.mark.parametrize(

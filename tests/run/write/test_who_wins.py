@@ -70,11 +70,11 @@ def test_the_batchs_cleansed_row_wins_whole(tables, runs):
 
 
 @BOTH_ORDERS
-def test_history_wins_the_time_that_it_covers_and_the_topic_adds_the_rest(tables, runs):
+def test_history_wins_the_records_that_it_has_and_the_topic_adds_the_rest(tables, runs):
     tables.add_history(
         ("EUR", "1", "2025-01-01 18:00"), ("EUR", "2", "2025-01-02 12:00"), ("EUR", "3", "2025-01-03 06:00")
     )
-    tables.pay(("EUR", "10", "2025-01-01 09:00"), ("EUR", "20", "2025-01-02 09:00"), ("EUR", "30", "2025-01-03 09:00"))
+    tables.pay(("EUR", "10", "2025-01-01 09:00"), ("EUR", "20", "2025-01-02 12:00"), ("EUR", "30", "2025-01-03 09:00"))
     for run in runs:
         run(tables.pipeline(DAILY, with_history=True))
 
@@ -210,5 +210,5 @@ def test_an_all_time_total_from_two_sources_needs_a_handover(tables):
     for run in (run_batch, stream_once):
         with pytest.raises(PipelineError, match="handover="):
             run(tables.pipeline(SUM, with_history=True))
-    with pytest.raises(PipelineError, match="another part"):
+    with pytest.raises(PipelineError, match="handover="):
         run_batch(replace(tables.pipeline(SUM), history=Topic(tables.name, until="2025-06-01")))

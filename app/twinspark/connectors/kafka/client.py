@@ -259,7 +259,12 @@ class Kafka:
     def send(self, topic: str, records: Iterable[tuple[bytes, bytes | None, int, dict[str, str]]]) -> None:
         """Each record is a key, a value, a partition and headers. They keep their order, and one may be repeated."""
         # An idempotent producer would first wait half a second for its id.
-        config = {"acks": "all", "max.in.flight": 1, "message.max.bytes": MAX_RECORD_BYTES, "message.timeout.ms": 30_000}
+        config = {
+            "acks": "all",
+            "max.in.flight": 1,
+            "message.max.bytes": MAX_RECORD_BYTES,
+            "message.timeout.ms": 30_000,
+        }
         producer = Producer(config | self.client_config())
         failures: list[KafkaError | None] = []
         for number, (key, value, partition, headers) in enumerate(records, 1):
