@@ -22,6 +22,7 @@ from twinspark.model.stale import Fate, Produced, Pruning
 from twinspark.model.standing import Standing
 from twinspark.model.state_store import Position
 from twinspark.model.status import Backlog, problems
+from twinspark.model.stored import Stored
 from twinspark.model.stream_health import StreamHealth
 
 pytestmark = pytest.mark.quick
@@ -110,7 +111,10 @@ def test_an_open_transaction_and_known_wrong_rows_are_unhealthy():
     [held] = problems(alive, Backlog(0, held_back=7, held_since=EARLIER), limit, NOW)
     assert "transaction" in held and "7 offsets" in held
     note = BatchNote(1, {}, None, ["of the batch"])
-    assert problems(replace(alive, problems=["own"]), Backlog(0), limit, NOW, note) == ["own", "of the batch"]
+    assert problems(replace(alive, problems=["own"]), Backlog(0), limit, NOW, Stored(notes=[note])) == [
+        "own",
+        "of the batch",
+    ]
 
 
 @pytest.mark.parametrize(

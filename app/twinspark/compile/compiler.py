@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import Literal
 
 from pyspark.errors import AnalysisException
@@ -14,26 +13,25 @@ from pyspark.sql.types import NumericType, StringType, StructType
 from twinspark.compile import keys
 from twinspark.compile.amounts import prepare_amounts, summed_columns
 from twinspark.compile.apply import apply_steps
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.counters import Counters
 from twinspark.compile.event_time import check_period
-from twinspark.compile.flow import Constraints, Flow
+from twinspark.compile.flow import Flow
 from twinspark.compile.identity import Matching
 from twinspark.compile.partials import Partials
 from twinspark.compile.sink_checks import check_all_columns
-from twinspark.compile.snapshots import Snapshots
 from twinspark.compile.step import Step
 from twinspark.compile.strict import failing_on_bad_records
 from twinspark.compile.summary import first_combining
 from twinspark.compile.values import MONEY, convert
 from twinspark.errors import NotFoundError, PipelineError
 from twinspark.model.counts import Outcome
-from twinspark.model.coverage import Coverage
 from twinspark.model.effect import Grain
-from twinspark.model.pipeline import Pipeline, is_change_log
+from twinspark.model.pipeline import is_change_log
 from twinspark.model.sink import Output, Writer
 from twinspark.model.source import Reader, Transform
 from twinspark.model.summary import Summary
-from twinspark.model.units import Names, as_list, parse_duration
+from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import columns, row_as_origin
 from twinspark.spark.hidden_columns import AMOUNTS, DROPPED_BY, ORIGIN, WINDOW, visible
 from twinspark.spark.versions.functions import try_cast
@@ -103,23 +101,6 @@ class Compiled:
         return Output(schema, self.default_key, is_provisional, is_total, evolve_schema, has_windows, pipeline=pipeline)
 
 
-def constraints_for(
-    pipeline: Pipeline, writers: Sequence[Writer], coverage: Coverage, snapshots: Snapshots
-) -> Constraints:
-    lateness = parse_duration(pipeline.lateness)
-    # So that the watermark never passes the present.
-    max_future = max(lateness, timedelta(minutes=1)) if pipeline.live else None
-    return Constraints(
-        lateness,
-        max_future,
-        writers,
-        has_live=pipeline.live is not None,
-        lost_partitions=tuple(coverage.lost),
-        snapshots=snapshots,
-        compares_copies=True,
-    )
-
-
 def flow_of(
     reader: Reader,
     records: DataFrame,
@@ -143,7 +124,7 @@ def walk(flow: Flow, reader: Reader, steps: Sequence[Transform]) -> Iterator[int
     """Applies the reader's own steps and then `steps`. Yields the position of each of those before it is applied."""
     flow.steps_to_come = [*reader.steps, *steps]
     weighed: list[str] = []
-    if flow.counters and flow.constraints.weighs_rejects:
+    if flow.counters and flow.constraints.measuring.weighs_rejects:
         weighed = flow.counters.weighed = summed_columns(flow, flow.steps_to_come)
     for step in apply_steps(flow, reader.steps, "source step"):
         _offer_key(flow, reader, step)
@@ -170,7 +151,7 @@ def compile_steps(
 
     A strict one counts nothing and keeps no rejects, so a bad record fails its query.
     """
-    counters = Counters(gathers_rejects, constraints.only)
+    counters = Counters(gathers_rejects, constraints.measuring.backfill)
     flow = flow_of(reader, records, constraints, None if is_strict else counters, outcomes)
     if matching and matching.identity.time:
         flow.zones[matching.identity.time.lower()] = matching.identity.zone
@@ -186,8 +167,12 @@ def compile_steps(
         ):
             break
     flow.step = "the sinks"
-    if constraints.ranged_by and flow.grain.kind == "records" and until == "end":
-        check_period(flow, constraints.ranged_by, try_cast(flow.field(constraints.ranged_by).value, "timestamp"))
+    if constraints.measuring.ranged_by and flow.grain.kind == "records" and until == "end":
+        check_period(
+            flow,
+            constraints.measuring.ranged_by,
+            try_cast(flow.field(constraints.measuring.ranged_by).value, "timestamp"),
+        )
     key = _choose_key(flow, reader) if until == "end" else ()
     flow.remove_dropped()
     grain = flow.grain

@@ -68,10 +68,10 @@ def use_event_time(
     flow.assign(TIME, as_timestamp(flow, field, [], flow.zones.get(name.lower(), zone), optional=False), field.path[:1])
     time, flow.event_time = F.col(TIME), field.name
     check_period(flow, field.name, time)
-    if flow.constraints.max_future is not None:
+    if flow.constraints.timing.max_future is not None:
         # One such record would move the watermark past every record that is yet to come.
-        now = F.lit(flow.constraints.replay_of) if flow.constraints.replay_of else F.current_timestamp()
-        horizon = _as_data(flow, now + F.lit(flow.constraints.max_future))
+        now = F.lit(flow.constraints.timing.replay_of) if flow.constraints.timing.replay_of else F.current_timestamp()
+        horizon = _as_data(flow, now + F.lit(flow.constraints.timing.max_future))
         flow.reject_where(F.when(time > horizon, text_of(f"{name} is ", time, ", which is in the future")))
     if is_late is not None:  # for a stream that goes on from a baseline, whose watermark Spark does not know
         flow.keep_where(~is_late, "late")
@@ -79,7 +79,7 @@ def use_event_time(
     if not flow.is_stream:
         return
     if flow.watermark is None:
-        flow.frame = flow.frame.withWatermark(TIME, f"{int(flow.constraints.lateness.total_seconds())} seconds")
+        flow.frame = flow.frame.withWatermark(TIME, f"{int(flow.constraints.timing.lateness.total_seconds())} seconds")
         flow.watermark = (field.name, flow.frame.schema[TIME].metadata)
     elif flow.watermark[0] != field.name:
         flow.refuse_in_stream(f'a stream has one event time, and an earlier step has chosen "{flow.watermark[0]}".')
@@ -114,9 +114,9 @@ def _range_of_time(flow: Flow, prefix: str) -> dict[str, Column]:
     is_past = F.col(TIME) <= _as_data(flow, F.current_timestamp())
     measures = {f"{prefix}_first": F.min(micros), f"{prefix}_last": F.max(F.when(is_past, micros))}
     if ORIGIN in flow.frame.columns:
-        for partition in flow.constraints.lost_partitions:
+        for partition in flow.constraints.measuring.first_in:
             measures[f"{prefix}_first_{partition}"] = F.min(F.when(F.col(ORIGIN)["partition"] == partition, micros))
-        for group in {partition % PARTITION_GROUPS for partition in flow.constraints.marked_partitions}:
+        for group in {partition % PARTITION_GROUPS for partition in flow.constraints.measuring.newest_in}:
             is_in_group = F.col(ORIGIN)["partition"] % PARTITION_GROUPS == group
             measures[f"{prefix}_newest_{group}"] = F.max(F.when(is_in_group, micros))
     return measures

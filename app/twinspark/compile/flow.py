@@ -4,52 +4,22 @@ A step does not remove the rows that it drops, but marks them. They are counted 
 step that must not see them, because each counter ends Spark's fused code.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection
 from typing import Literal, NoReturn
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.counters import Counters
 from twinspark.compile.fields import Field, find_field
 from twinspark.compile.partials import Partials
-from twinspark.compile.snapshots import Snapshots
 from twinspark.errors import DataError, PipelineError
 from twinspark.model.counts import Outcome
-from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
-from twinspark.model.sink import Writer
 from twinspark.model.source import Transform
 from twinspark.spark.expressions import columns, failure, text_of, to_json
 from twinspark.spark.hidden_columns import DROPPED_BY, REASON, visible
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """What the pipeline, its source and its sinks ask of every step."""
-
-    lateness: timedelta = timedelta(days=1)
-    max_future: timedelta | None = None
-    writers: Sequence[Writer] = ()
-    has_live: bool = False
-    adds_place: bool = True  # a table with no key gets each record's place as one
-    # Set where the aggregate is to be computed in parts that can be merged: what it goes on from, if anything.
-    continues: Partials | None = None
-    marked_partitions: tuple[int, ...] = ()  # those whose latest event time is measured
-    # Partitions that have lost their beginning. History is whole only from the latest of their first event times.
-    lost_partitions: tuple[int, ...] = ()
-    # Set for a batch that goes over a micro-batch again to find its rejects: the time at which that one ran.
-    replay_of: datetime | None = None
-    ranged_by: str | None = None  # the result's column of event time, where a backfill's user has named it
-    only: tuple[str, int, int] | None = None  # a backfill's column of event time, and its range
-    snapshots: Snapshots | None = None  # with none, each lookup reads its source when it is applied
-    # For such a batch: Spark's watermark then, in microseconds. It counts the records whose window had closed as late.
-    watermark: int = -FOREVER
-    weighs_rejects: bool = False  # the counters also add up the amounts that the pipeline sums
-    compares_copies: bool = False  # a stream's state tells a copy that differs from an equal one
-    percentile_shift: int = 0  # -1 or 1 asks for the least or greatest value that another run's estimate may have
 
 
 class Flow:

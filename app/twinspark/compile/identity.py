@@ -6,8 +6,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.event_time import as_timestamp
-from twinspark.compile.flow import Constraints, Flow
+from twinspark.compile.flow import Flow
 from twinspark.compile.values import MONEY
 from twinspark.model.counts import Outcome
 from twinspark.model.coverage import FOREVER

@@ -7,8 +7,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StringType
 
 from twinspark.compile.apply import apply_steps
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.event_time import as_timestamp
-from twinspark.compile.flow import Constraints, Flow
+from twinspark.compile.flow import Flow
 from twinspark.compile.keys import KEY_COLUMN, reads_key
 from twinspark.compile.snapshots import Snapshot, Snapshots
 from twinspark.compile.strict import failing_on_bad_records

@@ -12,9 +12,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DateType
 
 from twinspark.compile.compiler import PLACE, flow_of, offer_key, walk
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.counters import Counters
 from twinspark.compile.fields import find_field
-from twinspark.compile.flow import Constraints
 from twinspark.compile.identity import compared_as, is_time, key_of, time_of, values_of
 from twinspark.compile.step import Step
 from twinspark.compile.summary import first_combining

@@ -7,7 +7,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from twinspark.compile.compiler import Compiled
-from twinspark.compile.flow import Constraints, Flow
+from twinspark.compile.constraints import Constraints
+from twinspark.compile.flow import Flow
 from twinspark.compile.keys import reads_key
 from twinspark.compile.measures import find_measures
 from twinspark.compile.step import Step, Trait, has_trait

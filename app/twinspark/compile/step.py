@@ -10,7 +10,8 @@ from typing import Any, Concatenate, ParamSpec
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from twinspark.compile.flow import Constraints, Flow
+from twinspark.compile.constraints import Constraints
+from twinspark.compile.flow import Flow
 from twinspark.errors import PipelineError
 from twinspark.model.effect import Operator, Trace
 from twinspark.model.source import Transform

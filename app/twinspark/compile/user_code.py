@@ -110,7 +110,7 @@ def _refuse_other_records(flow: Flow, found: Trace) -> None:
 
 def _warn_not_understood(flow: Flow) -> None:
     flow.not_understood = flow.not_understood or flow.step
-    if not flow.constraints.replay_of:
+    if not flow.constraints.timing.replay_of:
         warn(
             "step-not-traced",
             f"what {flow.step} does to rows cannot be seen in its plan, so only their number is checked. "

@@ -26,7 +26,7 @@ def add_windows(flow: Flow, size: str, time: str, zone: str, closed_until: int =
 
 
 def is_closed(flow: Flow, window: Column, closed_until: int = -FOREVER) -> Column | None:
-    closed_until = max(closed_until, flow.constraints.watermark)
+    closed_until = max(closed_until, flow.constraints.timing.watermark)
     return F.unix_micros(window["end"]) <= closed_until if closed_until > -FOREVER else None
 
 

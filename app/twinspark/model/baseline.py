@@ -123,6 +123,7 @@ class Baseline:
     time_bounds: list[TimeBound] = field(default_factory=list)
     # It is recorded before the sinks are written. These ranges are not known to be there until a note says so.
     unwritten: list[str] = field(default_factory=list)
+    recorded_at: int = 0
     version: int = 3
 
     @property

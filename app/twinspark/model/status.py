@@ -10,7 +10,6 @@ from twinspark.model.stored import Stored
 
 HEARTBEAT_SECONDS = 5
 MAX_LAG = "5 minutes"
-LONGEST_BATCH = timedelta(minutes=30)  # after which one that has not ended is taken for dead
 _NOTHING_STORED = Stored()
 SILENT_WHEN_DEAD = timedelta(seconds=4 * HEARTBEAT_SECONDS)
 _SHARE_OF_RETENTION_TO_SPARE = 0.25
@@ -66,7 +65,7 @@ def problems(
         found.append(f"{plural(backlog.lost, 'offset')} that the stream had not read left the topic")
     elif backlog.retention and left is not None and left < backlog.retention * _SHARE_OF_RETENTION_TO_SPARE:
         found.append(f"retention may take unread records {f'in {duration_text(left)}' if left else 'at any moment'}")
-    if stored.unwritten and now - moment_of(stored.baselines[-1].cut_at) > max_lag + LONGEST_BATCH:
+    if stored.has_dead_batch(now):
         found.append("a batch has not finished writing its rows, so it was killed or has failed. Run it again")
     batch = stored.last_batch
     return list(dict.fromkeys([*found, *(position.problems if position else ()), *(batch.problems if batch else ())]))

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 from twinspark.model.baseline import WHOLE, Baseline, BatchNote, Logic, TimeBound, WritingRun
-from twinspark.model.coverage import FOREVER, Offsets
+from twinspark.model.coverage import FOREVER, Offsets, moment_of
+
+_LONGEST_WRITE = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Stored:
         latest = self.baselines[-1] if self.baselines else None
         written = {note.range or WHOLE for note in self.notes if latest and note.cut_at == latest.cut_at}
         return [] if latest is None or WHOLE in written else [each for each in latest.unwritten if each not in written]
+
+    def has_dead_batch(self, now: datetime) -> bool:
+        """One that has been writing for so long that it is taken to have been killed."""
+        return bool(self.unwritten) and now - moment_of(self.baselines[-1].recorded_at) > _LONGEST_WRITE
 
     @property
     def has_other_topic(self) -> bool:

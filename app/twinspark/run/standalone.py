@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from twinspark.backports import UTC
 from twinspark.compile.compiler import compile_steps, prepare_keys
-from twinspark.compile.flow import Constraints
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.given_frame import GivenFrame
 from twinspark.compile.snapshots import Snapshots
 from twinspark.config.notices import collecting_warnings

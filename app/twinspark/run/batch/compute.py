@@ -8,8 +8,8 @@ from typing import Literal
 
 from pyspark.sql import DataFrame, SparkSession
 
-from twinspark.compile.compiler import PLACE, Compiled, compile_steps, constraints_for
-from twinspark.compile.flow import Constraints
+from twinspark.compile.compiler import PLACE, Compiled, compile_steps
+from twinspark.compile.constraints import Constraints, constraints_for
 from twinspark.compile.identity import IN_HISTORY, Matching
 from twinspark.compile.partials import Partials
 from twinspark.compile.presums import presum_for
@@ -141,14 +141,14 @@ class Computation:
 
     def _constraints(self, coverage: Coverage, continues: Partials | None = None) -> Constraints:
         constraints = constraints_for(self.opened.pipeline, self.opened.sinks.writers, coverage, self._snapshots)
-        return replace(constraints, ranged_by=self._ranged_by, only=self._only, continues=continues)
+        return replace(constraints, continues=continues).with_measuring(ranged_by=self._ranged_by, backfill=self._only)
 
     def _alone(self) -> Input:
         reader, coverage = self.opened.reader, self.first_coverage
         is_continued = self.has_baseline and self.sources.history is None
         constraints = self._constraints(coverage, Partials() if is_continued else None)
         if is_continued and self.summary.rows_are == "windows":
-            constraints = replace(constraints, marked_partitions=tuple(coverage.end))
+            constraints = constraints.with_measuring(newest_in=tuple(coverage.end))
         request = ReadRequest(end=coverage.end, presum=presum_for([*reader.steps, *self._steps]), times=self._times)
         found = self._input(reader, reader.read(self._spark, request), constraints)
         if WEIGHT in found.records.columns:  # merged rows have lost their origin, and each one's own amount
@@ -197,7 +197,7 @@ class Computation:
 
         def weighing() -> Compiled:
             earlier = constraints.continues and replace(constraints.continues, totals=None)
-            return compiled(replace(constraints, weighs_rejects=True, continues=earlier), "aggregate")
+            return compiled(replace(constraints, continues=earlier).with_measuring(weighs_rejects=True), "aggregate")
 
         own = compiled(constraints, "aggregate" if matching and matching.is_history else "end")
         return Input(reader, records, own, lambda: own.counters.rejects, weighing)

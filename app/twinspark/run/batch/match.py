@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from twinspark.compile.compiler import PLACE
-from twinspark.compile.flow import Constraints
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.identity import RECENT_ID, RECENT_TIME, RECENT_VALUES, recent_id
 from twinspark.compile.offsets import bits_of, block_of, offset_in, offset_set, with_membership
 from twinspark.compile.recognising import Records, identities
@@ -99,10 +99,11 @@ def match(
     if identity.has_time:  # older rows can meet no record
         known = known.where(the.in_topic | (min(recent_from, survey.earliest_awaited) - 2 * DAY <= the.time))
     pairs = paired(known, identity, survey.lost_until).localCheckpoint(eager=False)
-    found = _found(pairs, identity, survey, history.reader, live.reader)
+    found, last_spare = _found(pairs, identity, survey, history.reader, live.reader)
     if earlier:
         found = replace(found, had=found.had | earlier.once_had.trimmed(coverage.lost))
-    _refuse_lookalikes(pairs, identity, survey, found, history.reader, live.reader)
+    if identity.has_time and found.only_in_topic:
+        _refuse_lookalikes(pairs, identity, survey, last_spare, history.reader, live.reader)
 
     rows = history.frame
     if identity.by == "place":  # the archive may have grown past the cut
@@ -111,7 +112,8 @@ def match(
         latest = live.reader.latest_offsets() if isinstance(live.reader, LiveReader) else {}
         if any(top >= latest.get(partition, 0) for partition, top in survey.highest.items()):
             raise _other_topic(history.reader, live.reader)
-    recent = None if identity.by == "place" or not survey.history_rows else _recent(pairs, identity, recent_from)
+    has_none = identity.by == "place" or (identity.by == "time" and last_spare <= recent_from - identity.precision)
+    recent = None if has_none else _recent(pairs, identity, recent_from)
     return Match(identity, found, rows, marked(live, found.had), recent_from, recent, pairs), earlier
 
 
@@ -137,12 +139,13 @@ def _both(
     return union(sides)
 
 
-def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader, live: Reader) -> Matches:
+def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader, live: Reader) -> tuple[Matches, int]:
+    """Also gives the time of history's last spare row."""
     is_lacking, record = ~the.is_had & ~the.has_expired, F.struct("stamp", "partition", "offset")
     is_lost = ~the.is_had & the.has_expired
-    blocks = (
-        pairs.where(the.in_topic)
-        .groupBy("partition", block_of(the.offset).alias("block"))
+    rows = (
+        pairs.where(the.in_topic | the.is_spare)
+        .groupBy("in_topic", "partition", block_of(the.offset).alias("block"))
         .agg(
             bits_of(F.when(the.is_had & ~the.has_expired, the.offset)).alias("bits"),
             F.count_if(is_lacking).alias("lacking"),
@@ -151,9 +154,12 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
             F.min(F.when(is_lost, record)).alias("first_lost"),
             F.max(F.when(is_lost, the.stamp)).alias("last_lost"),
             F.min(F.when(the.is_doubtful, record)).alias("doubt"),
+            F.max("time").alias("last"),
         )
         .collect()
     )
+    blocks = [row for row in rows if row.in_topic]
+    last_spare = max((row.last for row in rows if not row.in_topic and row.last is not None), default=-FOREVER)
     if doubt := next((row.doubt for row in blocks if row.doubt), None):
         if identity.by == "place":
             raise _other_topic(history, live)
@@ -164,7 +170,7 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
     had = offset_set((row.partition, row.block, row.bits) for row in blocks)
     lost = sorted((row for row in blocks if row.lost), key=lambda row: row.first_lost.stamp or 0)
     has_times = lost and all(row.first_lost.stamp is not None for row in lost)
-    return Matches(
+    found = Matches(
         had,
         survey.history,
         survey.topic,
@@ -179,6 +185,7 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
         else TimeRange(),
         expired_example=_described(lost[0].first_lost) if lost else "",
     )
+    return found, last_spare
 
 
 def _described(record: Row) -> str:
@@ -188,11 +195,13 @@ def _described(record: Row) -> str:
 
 
 def _refuse_lookalikes(
-    pairs: DataFrame, identity: Identity, survey: Survey, found: Matches, history: Reader, live: Reader
+    pairs: DataFrame, identity: Identity, survey: Survey, last_spare: int, history: Reader, live: Reader
 ) -> None:
-    if not (identity.has_time and found.only_in_topic and survey.history and survey.topic):
+    if not (survey.history and survey.topic):
         return
     slack = max(survey.precisions) - 1 if len(set(survey.precisions)) > 1 or identity.precision == DAY else 0
+    if last_spare < survey.topic.start - slack:
+        return
     same = ["key"] if survey.has_unique_keys else ["key", "values"]
     bounds = survey.topic.start - slack, survey.lost_until - slack, survey.history.end + slack
     for row_time, *record in lookalikes(pairs, same, *bounds).limit(1).collect():

@@ -8,8 +8,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, TimestampNTZType, TimestampType
 
-from twinspark.compile.compiler import Compiled, compile_steps, constraints_for
-from twinspark.compile.flow import Constraints
+from twinspark.compile.compiler import Compiled, compile_steps
+from twinspark.compile.constraints import Constraints, constraints_for
 from twinspark.compile.given_frame import GivenFrame
 from twinspark.compile.identity import IN_HISTORY, Matching
 from twinspark.compile.offsets import offset_in

@@ -12,7 +12,8 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, NumericType, StructField
 
-from twinspark.compile.compiler import Compiled, compile_steps, constraints_for, prepare_keys
+from twinspark.compile.compiler import Compiled, compile_steps, prepare_keys
+from twinspark.compile.constraints import constraints_for
 from twinspark.compile.presums import presum_for
 from twinspark.compile.snapshots import Snapshots
 from twinspark.compile.summary import summarize
@@ -104,7 +105,7 @@ def verify(
         _refuse_shared_keys(writers, batch)
         if not real_lateness:
             # The cuts are verify's own, and must not be what makes a row late.
-            constraints = replace(constraints, lateness=constraints.lateness + _time_span(readings))
+            constraints = constraints.with_timing(lateness=constraints.timing.lateness + _time_span(readings))
 
         reader.pin_schema(reader.schema_version())
         records = reader.read_stream(spark, ReadRequest(presum=presum, micro_batches=micro_batches))

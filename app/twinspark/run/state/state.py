@@ -61,7 +61,9 @@ class State:
         used = [(store, run) for store, run in last_runs if run]
         self.store = next((store for store, run in used if self._has_a_sink_of(run.owner)), None)
         if self.store is None:
-            is_free = not any(store is first and run.owner.sinks for store, run in used)
+            is_free = not any(
+                store is first and (run.owner.sinks or run.owner.conflicts(self.owner)) for store, run in used
+            )
             self.store = first if is_free else first.beside(short_digest(self.owner)[:8])
         alike = (pair for pair in used if pair[0] is not self.store and pair[1].owner.sources == self.owner.sources)
         self._inherited, _ = max(alike, key=lambda pair: pair[1].at, default=(None, None))
@@ -149,7 +151,7 @@ class State:
 
     def record(self, baseline: Baseline) -> None:
         assert self.store
-        self.store.append("baseline", baseline.as_json())
+        self.store.append("baseline", replace(baseline, recorded_at=micros(clock.now())).as_json())
 
     def note_batch(self, note: BatchNote) -> None:
         """Also removes what has become needless."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pyspark.sql import DataFrame, SparkSession
 
 from twinspark.compile.compiler import Compiled, compile_steps
-from twinspark.compile.flow import Constraints
+from twinspark.compile.constraints import Constraints
 from twinspark.compile.presums import presum_for
 from twinspark.model.baseline import StoredFrame
 from twinspark.model.coverage import Offsets
@@ -83,10 +83,11 @@ class StreamPlan:
             rows.unpersist()
 
     def as_batch(
-        self, start: Offsets, end: Offsets, changes: Literal["every", "latest"], **constraints: Any
+        self, start: Offsets, end: Offsets, changes: Literal["every", "latest"], weighs_rejects: bool, **timing: Any
     ) -> tuple[DataFrame, Compiled]:
         """The records between these offsets, and the same steps over them."""
         earlier = self._constraints.continues
-        changed = replace(self._constraints, continues=earlier and replace(earlier, totals=None), **constraints)
+        changed = replace(self._constraints, continues=earlier and replace(earlier, totals=None))
+        changed = changed.with_measuring(weighs_rejects=weighs_rejects).with_timing(**timing)
         records = self._reader.read(self._spark, ReadRequest(start, end, changes=changes))
         return records, compile_steps(self._reader, records, self._steps, changed, matching=self._matching)

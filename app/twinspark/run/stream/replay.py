@@ -52,10 +52,15 @@ class Replay:
         }
 
     def _plan(
-        self, start: Offsets, end: Offsets, changes: Literal["every", "latest"] = "every", **constraints: Any
+        self,
+        start: Offsets,
+        end: Offsets,
+        changes: Literal["every", "latest"] = "every",
+        weighs_rejects: bool = False,
+        **timing: Any,
     ) -> tuple[DataFrame, Compiled]:
         time = self.checkpoint.time_of(self.number, self.planned.manifest)
-        return self.planned.as_batch(start, end, changes, replay_of=time, **constraints)
+        return self.planned.as_batch(start, end, changes, weighs_rejects, replay_of=time, **timing)
 
     def rejects(self, readings: Readings, counted: int) -> DataFrame:
         """A copy that differs is found only beside its first copy, so the search goes back until it has them all."""

@@ -13,7 +13,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 from typing_extensions import Self
 
 from twinspark.backports import UTC
-from twinspark.compile.compiler import constraints_for
+from twinspark.compile.constraints import constraints_for
 from twinspark.compile.snapshots import Snapshots
 from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.ports import LOOPBACK

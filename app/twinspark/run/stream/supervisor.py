@@ -23,7 +23,6 @@ from twinspark.model.coverage import micros, moment_of
 from twinspark.model.manifest import Manifest
 from twinspark.model.sink import RANK
 from twinspark.model.state_store import Position
-from twinspark.model.status import LONGEST_BATCH
 from twinspark.run.opened import Opened
 from twinspark.run.result import Result
 from twinspark.run.stream.checkpoint import Checkpoint
@@ -149,8 +148,7 @@ class Supervisor:
 
     def _finish_a_killed_batch(self) -> None:
         """The stream has written that batch's open rows. Its closed windows and stale rows are left."""
-        stored = self._stored
-        if stored.unwritten and stored.sinks and clock.now() - moment_of(stored.baselines[-1].cut_at) > LONGEST_BATCH:
+        if self._output.has_sinks and self._stored.has_dead_batch(clock.now()):
             log.info("Running a batch, as the last one did not finish writing")
             self._run_batch().release()
 

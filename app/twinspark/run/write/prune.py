@@ -168,7 +168,7 @@ class Stale:
                 f"longer produces them: {self._listed(going)}.\n{_IF_MEANT}\n{_IF_A_PART}"
             )
         if unclaimed and self.search.prune:
-            raise PipelineError(self._about_unclaimed(" Nothing was written."))
+            raise PipelineError(self._about_unclaimed(" So --prune is refused, and nothing was written."))
 
     @property
     def _others(self) -> list[str]:
