@@ -40,6 +40,7 @@ class Referee:
         self.mends_losses = mends_losses  # whether stored segments and a stream's repairs are expected
         self.audit_at, self.moments = audit_at, 0  # a moment is the start or the end of a run
         self.has_baseline = self.is_checkpoint_outdated = self.is_baseline_lost = self.is_topic_new = False
+        self.is_key_new = False  # since the last batch
         self.found_late = 0  # by streams, since the last batch
         self.ignored_currencies = ()  # another pipeline's, in a shared table
 
@@ -108,7 +109,7 @@ class Referee:
 
     def note_batch(self):
         self.truth.note_batch()
-        self.has_baseline, self.is_baseline_lost, self.found_late = True, False, 0
+        self.has_baseline, self.is_baseline_lost, self.is_key_new, self.found_late = True, False, False, 0
 
     def expect_refusal(self, what, error, run):
         """Of a run that has no right to the sinks."""
@@ -140,6 +141,8 @@ class Referee:
             if excuse.advice is None:
                 return None
             options |= excuse.advice() or {}
+            if run is run_stream and options.get("prune"):
+                options["rebuild"] = True
         raise AssertionError("the advice does not work")
 
     # The audit
@@ -192,6 +195,9 @@ class Referee:
         truth = self.truth.totals()
         is_mostly_stale = any(2 * len(rows.keys() - truth.keys()) > len(rows) for rows in self.served().values())
         pruning = [Excuse("most rows would go", PartialDataError, "prune", lambda: {"prune": True})] * is_mostly_stale
+        has_deletions = any(each.was_in_history and not self.truth.is_archived(each) for each in self.truth.remaining())
+        if self.is_key_new and has_deletions:
+            pruning.append(Excuse("the new key finds less", PartialDataError, "on purpose", lambda: {"prune": True}))
         return [*self._excuses_about_keys(), *pruning, *self._excuses_about_losses()]
 
     def _excuses_of_a_stream(self, options):
@@ -209,5 +215,5 @@ class Referee:
 
     def _add_key(self):
         self.world.add_key()
-        self.truth.has_key, self.has_baseline = True, False
+        self.truth.has_key, self.has_baseline, self.is_key_new = True, False, True
         self.is_checkpoint_outdated = self.world.checkpoint.exists()

@@ -76,6 +76,7 @@ def standing(plan, day):
         (both(lost=3, archived_unseen={0: 3}), []),
         (both(topic_times=TimeRange(7 * DAY, 9 * DAY)), ["gap"]),
         (both(had=[0], earlier={"history_from": 0}), ["purge"]),
+        (both(had=[0], newly_unmatched=1), ["purge"]),
     ],
     ids=[
         "nothing is lost",
@@ -88,6 +89,7 @@ def standing(plan, day):
         "it has them all",
         "the topic begins long after history",
         "history has lost its beginning",
+        "a new key or query finds less than the old one",
     ],
 )
 def test_what_a_total_is_refused_for(sources, expected):
@@ -131,9 +133,9 @@ def test_a_window_that_was_closed_stays_closed():
         (stored(baseline(1)), STREAM, ""),
         (stored(), STREAM, "history"),
         (stored(baseline(1)), replace(STREAM, rebuild=True), "rebuild"),
-        (stored(baseline(1, unwritten=[WHOLE])), STREAM, "did not finish"),
+        (stored(baseline(1, unwritten=[WHOLE])), STREAM, "finished"),
         (stored(baseline(1, unwritten=[WHOLE]), notes=[BatchNote(1, {})]), STREAM, ""),
-        (stored(baseline(1, unwritten=[WHOLE, "a day"]), notes=[BatchNote(1, {}, "a day")]), STREAM, "did not finish"),
+        (stored(baseline(1, unwritten=[WHOLE, "a day"]), notes=[BatchNote(1, {}, "a day")]), STREAM, "finished"),
         (stored(baseline(1), runs=[run(2, OTHER_LOGIC)]), STREAM, "other steps"),
     ],
 )

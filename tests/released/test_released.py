@@ -151,6 +151,18 @@ def test_a_stream_keeps_historys_total_until_a_new_batch_corrects_it(servers, wo
     assert totals(world.rows()) == {"EUR": 1000 + 2 + 4 + 8 + 16 + 32}
 
 
+def test_a_record_that_was_removed_before_the_boundary_does_not_come_back(world, old):
+    job = world.job(SUM, history=world.history, handover="'at'")
+    world.archive(("EUR", 1, "2024-06-01"), ("EUR", 2, NINE))
+    world.pay(("EUR", "1", "2024-06-01"), ("EUR", "500", "2024-07-01"), ("EUR", "2", NINE))
+    old("batch", job)
+    world.pay(("EUR", "40", "2024-08-01"))
+
+    for _ in range(2):  # the second goes by what the first has stored
+        twinspark("batch", job)
+        assert totals(world.rows()) == {"EUR": 43}
+
+
 def test_open_windows_grow_and_a_closed_one_keeps_its_rank(world, old):
     job = world.job("steps.aggregate(by='currency', sum='amount', window='1 day', time='at')")
     world.pay(("EUR", "1", "2025-01-01 10:00"), ("EUR", "2", "2025-01-05 10:00"))

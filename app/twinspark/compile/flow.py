@@ -38,6 +38,9 @@ class Flow:
         self.after_each_step: list[tuple[str, DataFrame]] = []
         self.steps_to_come: list[Transform] = []
         self.zones: dict[str, str] = {}  # of the local times in a column that both sources must read alike
+        self.changed_by_function: set[str] = (
+            set()
+        )  # the columns that a user's function is known to have made or changed
         self.ciphertext: set[str] = set()  # the columns, and nested fields, that the source has only encrypted
         self.earlier_names: dict[str, set[str]] = {}  # of each column that was renamed
         self.has_checked = False  # one of the user's steps may have rejected a row

@@ -33,6 +33,7 @@ class Trait(enum.Flag):
     AGGREGATES = enum.auto()
     NEVER_REJECTS = enum.auto()
     PASSES_OVER_ROWS = enum.auto()  # it may leave out a record whose amount it never looked at
+    ONLY_DROPS_ROWS = enum.auto()  # it changes no value
     ONLY_MOVES_COLUMNS = enum.auto()  # it looks at no value
     KEEPS_ONLY_NAMED = enum.auto()  # no other column gets past it
     REMOVES_NAMED = enum.auto()

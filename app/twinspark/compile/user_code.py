@@ -78,6 +78,8 @@ def apply_function(flow: Flow, function: Transform, declared: Declaration = Decl
     if effect == "combines":
         _combine(flow, found, declared)
         return
+    if found.is_understood:
+        flow.changed_by_function |= {*flow.columns} - {*found.unchanged}
     if taken_out := {*columns} - {*found.unchanged}:
         flow.redact_rejects(taken_out)
     flow.has_chosen_columns |= not {*columns} <= {*flow.columns}

@@ -12,6 +12,7 @@ from twinspark.model.identity import Identity
 from twinspark.model.offset_set import OffsetSet
 
 WHOLE = "all"  # in place of a backfill's range
+NEVER_WRITTEN = "the rest"  # what a backfill leaves out, where no whole batch has run yet
 _BOUNDS_KEPT = 20  # for each partition
 
 
@@ -82,8 +83,9 @@ class Overlap:
     """What batches have seen of history and the topic together. A change of the steps does not outdate it."""
 
     identity: Identity
-    history: str | None  # a digest of its name and query, where that is known
+    history: str | None  # a digest of its name, query and steps, where that is known
     once_had: OffsetSet = field(default_factory=OffsetSet)  # the topic's records that history has had
+    removed: OffsetSet = field(default_factory=OffsetSet)  # those of them that it no longer has
     presumed_had: list[int] | None = None  # so it has all records before the cut from this time to that
     # A record before these offsets was in history, or did not count, or is among `only_in_topic`.
     seen_until: Offsets = field(default_factory=dict)
@@ -93,6 +95,10 @@ class Overlap:
     recent_from: int = -FOREVER
     recent: StoredFrame | None = None
 
+    def is_read_otherwise(self, identity: Identity, history: str) -> bool:
+        """A record that is no longer matched then need not have been deleted."""
+        return self.history is not None and not (self.history == history and self.identity.names_records_as(identity))
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Overlap":
         frames: dict[str, Any] = {n: fields[n] and StoredFrame(**fields[n]) for n in ("only_in_topic", "recent")}
@@ -100,6 +106,7 @@ class Overlap:
             cls(**fields | frames),
             identity=Identity(**fields["identity"]),
             once_had=OffsetSet.from_json(fields["once_had"]),
+            removed=OffsetSet.from_json(fields["removed"]),
             seen_until=offsets_from_json(fields["seen_until"]),
         )
 
@@ -139,6 +146,7 @@ class Baseline:
         fields = asdict(self)
         if self.overlap:
             fields["overlap"]["once_had"] = self.overlap.once_had.as_json()
+            fields["overlap"]["removed"] = self.overlap.removed.as_json()
         return fields
 
     @classmethod

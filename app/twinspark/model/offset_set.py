@@ -19,6 +19,13 @@ class OffsetSet:
         places = self.blocks.keys() | other.blocks.keys()
         return OffsetSet({place: self.blocks.get(place, 0) | other.blocks.get(place, 0) for place in places})
 
+    def __sub__(self, other: "OffsetSet") -> "OffsetSet":
+        left = {place: bits & ~other.blocks.get(place, 0) for place, bits in self.blocks.items()}
+        return OffsetSet({place: bits for place, bits in left.items() if bits})
+
+    def __len__(self) -> int:
+        return sum(bits.bit_count() for bits in self.blocks.values())
+
     def last(self, partition: int) -> int:
         """Its highest offset there, or -1."""
         own = (block * BLOCK + bits.bit_length() - 1 for (p, block), bits in self.blocks.items() if p == partition)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from twinspark.display.text import plural
 from twinspark.errors import PipelineError, ServerError, UsageError
 from twinspark.model.baseline import Baseline, lost_before
 from twinspark.model.coverage import FOREVER, Coverage, Offsets, SeenTimes, micros
@@ -86,7 +87,7 @@ def _for_stream(pipeline: Summary, live: SourceFacts, stored: Stored, asked: Ask
         fits = found is not None and (not stored.sinks or found.sink_ids == asked.sink_ids)
         reasons = {
             "it was asked to rebuild": asked.rebuild,
-            "the last batch did not finish writing": stored.unwritten,
+            "no whole batch has finished writing": stored.unwritten,
             "the sinks have rows of other steps": stored.fence(),
             "it needs history": not fits and pipeline.layers is Layers.MATCHED,
             "the topic may have lost records": not fits and (coverage.lost or live.may_be_compacted),
@@ -208,6 +209,13 @@ def _matched(
     if began is not None and (times is None or (times.start > began and pipeline.rows_are == "totals")):
         why = f"{history.label} has lost its beginning since the last batch, so the result lacks those records."
         missing.append(Missing("purge", why=why, advice="If that is meant: --allow-partial"))
+    if matches.newly_unmatched and not asked.prune:
+        why = (
+            f"history is read or matched in another way now, and {plural(matches.newly_unmatched, 'record')} of "
+            f"{live.label} that it had can no longer be found in it."
+        )
+        advice = "If they were deleted on purpose: --prune. To count them from the topic: --allow-partial"
+        missing.append(Missing("purge", why=why, advice=advice))
     if asked.expects_baseline and matches.has_holes and not (stored.baselines or stored.inherited):
         why = (
             f"the pipeline's baseline is gone, and {history.label} lacks records of {live.label}. Nothing says any "

@@ -26,6 +26,8 @@ class Matches:
     history_times: TimeRange | None = None  # its first and last
     topic_times: TimeRange | None = None
     has_event_times: bool = True  # and not only some other time, as that of arrival
+    removed: OffsetSet = field(default_factory=OffsetSet)  # those of `had` that history has no row for now
+    newly_unmatched: int = 0  # of those, since a change in how history is read or matched
     heads: Mapping[int, int] = field(default_factory=dict)  # the time of each partition's first record
     archived_unseen: Mapping[int, int] | None = None  # by place: history's rows for lost offsets that no batch saw
     only_in_topic: int = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from twinspark.model.baseline import WHOLE, Baseline, BatchNote, Logic, TimeBound, WritingRun
+from twinspark.model.baseline import NEVER_WRITTEN, WHOLE, Baseline, BatchNote, Logic, TimeBound, WritingRun
 from twinspark.model.coverage import FOREVER, Offsets, moment_of
 
 _LONGEST_WRITE = timedelta(minutes=30)
@@ -48,7 +48,10 @@ class Stored:
 
     def has_dead_batch(self, now: datetime) -> bool:
         """One that has been writing for so long that it is taken to have been killed."""
-        return bool(self.unwritten) and now - moment_of(self.baselines[-1].recorded_at) > _LONGEST_WRITE
+        return (
+            bool({*self.unwritten} - {NEVER_WRITTEN})
+            and now - moment_of(self.baselines[-1].recorded_at) > _LONGEST_WRITE
+        )
 
     @property
     def has_other_topic(self) -> bool:

@@ -9,11 +9,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
 from twinspark.compile.flow import Flow
-from twinspark.compile.step import Expression, Trait, step, step_that, traced
+from twinspark.compile.step import Expression, Trait, step_that, traced
 from twinspark.spark.expressions import text_of
 
 
-@step_that(Trait.NEVER_REJECTS | Trait.PASSES_OVER_ROWS)
+@step_that(Trait.ONLY_DROPS_ROWS | Trait.NEVER_REJECTS | Trait.PASSES_OVER_ROWS)
 def filter(flow: Flow, condition: Expression) -> None:
     """Keeps the rows for which `condition` is true: `filter("amount > 0")`."""
     keep = traced(flow, condition)
@@ -21,7 +21,7 @@ def filter(flow: Flow, condition: Expression) -> None:
     flow.keep_where(keep.value)
 
 
-@step_that(Trait.GOES_BY_PRESENCE | Trait.DEFAULTS_TO_ALL_COLUMNS)
+@step_that(Trait.ONLY_DROPS_ROWS | Trait.GOES_BY_PRESENCE | Trait.DEFAULTS_TO_ALL_COLUMNS)
 def drop_incomplete(flow: Flow, *names: str) -> None:
     """Keeps the rows that have a value in each of these columns, or in all."""
     fields = [flow.field(name) for name in names or flow.columns]
@@ -30,7 +30,7 @@ def drop_incomplete(flow: Flow, *names: str) -> None:
     flow.keep_where(functools.reduce(operator.and_, (field.value.isNotNull() for field in fields)))
 
 
-@step_that(no_inputs=["reason"])
+@step_that(Trait.ONLY_DROPS_ROWS, no_inputs=["reason"])
 def check(flow: Flow, condition: Expression, reason: str | Expression) -> None:
     """Rejects the rows for which `condition` is not true: `check("amount > 0", "not a payment")`.
 
@@ -44,7 +44,7 @@ def check(flow: Flow, condition: Expression, reason: str | Expression) -> None:
     _reject(flow, F.when(~F.coalesce(traced(flow, condition).value, F.lit(False)), text))
 
 
-@step_that(Trait.GOES_BY_PRESENCE)
+@step_that(Trait.ONLY_DROPS_ROWS | Trait.GOES_BY_PRESENCE)
 def required(flow: Flow, *names: str) -> None:
     """Rejects the rows in which one of these columns is null, or empty text."""
     reasons = []
@@ -57,7 +57,7 @@ def required(flow: Flow, *names: str) -> None:
     _reject(flow, F.coalesce(*reasons))
 
 
-@step
+@step_that(Trait.ONLY_DROPS_ROWS)
 def in_range(flow: Flow, name: str, low: float | Decimal, high: float | Decimal) -> None:
     """Rejects the rows whose value is outside `low` to `high`. A null passes."""
     value = flow.field(name).value

@@ -175,7 +175,16 @@ class Computation:
         history = Records(opened.history, opened.history.read(self._spark, ReadRequest(times=self._times)))
         live = Records(opened.live, opened.live.read(self._spark, ReadRequest(end=end)))
         constraints = self._constraints(self.sources.history.coverage)
-        found, earlier = match(opened.pipeline, self.summary, history, live, constraints, opened.state, self.coverage)
+        found, earlier = match(
+            opened.pipeline,
+            self.summary,
+            history,
+            live,
+            constraints,
+            opened.state,
+            self.coverage,
+            self.asked.allow_partial,
+        )
         self.match, self.sources = found, replace(self.sources, matches=found.found, earlier=earlier)
         constraints = replace(constraints, continues=Partials())
         first = self._input(history.reader, found.history, constraints, Matching(found.identity, is_history=True))

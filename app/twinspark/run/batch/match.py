@@ -10,6 +10,7 @@ from twinspark.compile.constraints import Constraints
 from twinspark.compile.identity import RECENT_ID, RECENT_TIME, RECENT_VALUES, recent_id
 from twinspark.compile.offsets import bits_of, block_of, offset_in, offset_set, with_membership
 from twinspark.compile.recognising import Records, identities
+from twinspark.display.text import plural
 from twinspark.errors import DataError, PipelineError
 from twinspark.model.baseline import Baseline, Overlap
 from twinspark.model.coverage import FOREVER, Coverage, Offsets
@@ -74,13 +75,18 @@ def match(
     constraints: Constraints,
     state: State,
     coverage: Coverage,
+    allow_partial: bool,
 ) -> tuple[Match, Overlap | None]:
     """Also returns what earlier batches have seen, as far as it still holds."""
     # History changes while it is read, so it is read once.
     history = replace(history, frame=history.frame.localCheckpoint(eager=False))
-    identity, in_history, in_topic = identities(pipeline, summary, history, live, constraints)
+    sides = identities(pipeline, summary, history, live, constraints)
+    identity = sides.identity
     earlier, awaited = state.overlap(history.frame.sparkSession, identity)
-    both = _both(in_history, in_topic, awaited, earlier, state.stored().latest_baseline, coverage)
+    is_read_otherwise = earlier is not None and earlier.is_read_otherwise(identity, state.history_digest)
+    if earlier and is_read_otherwise and allow_partial:
+        earlier = replace(earlier, once_had=earlier.removed)
+    both = _both(sides.history, sides.topic, awaited, earlier, state.stored().latest_baseline, coverage)
     both = both.localCheckpoint(eager=False)
     survey = Survey.of(both, identity, coverage, earlier)
     if identity.has_time and identity.precision < DAY:  # a few whole hours do not show that a source has only dates
@@ -98,10 +104,17 @@ def match(
     known = both.where(is_known | (the.in_topic & the.was_had))
     if identity.has_time:  # older rows can meet no record
         known = known.where(the.in_topic | (min(recent_from, survey.earliest_awaited) - 2 * DAY <= the.time))
-    pairs = paired(known, identity, survey.lost_until).localCheckpoint(eager=False)
+    pairs = paired(known, identity, survey.lost_until, earlier is not None).localCheckpoint(eager=False)
     found, last_spare = _found(pairs, identity, survey, history.reader, live.reader)
     if earlier:
         found = replace(found, had=found.had | earlier.once_had.trimmed(coverage.lost))
+    if earlier and is_read_otherwise:
+        found = replace(found, newly_unmatched=len(found.removed - earlier.removed))
+    if found.has_holes and sides.history_before is not None and sides.history_before.count() > survey.history_rows:
+        raise PipelineError(
+            f"a function drops rows of {history.reader.label} before they can be matched, so the topic's copies of "
+            "those records would count.\nPut it after the steps that make or change the key and the event time."
+        )
     if identity.has_time and found.only_in_topic:
         _refuse_lookalikes(pairs, identity, survey, last_spare, history.reader, live.reader)
 
@@ -148,6 +161,10 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
         .groupBy("in_topic", "partition", block_of(the.offset).alias("block"))
         .agg(
             bits_of(F.when(the.is_had & ~the.has_expired, the.offset)).alias("bits"),
+            bits_of(F.when(the.is_removed, the.offset)).alias("removed"),
+            bits_of(F.when(is_lacking, the.offset)).alias("lacking_bits"),
+            F.count_if(the.is_had & ~the.is_removed).alias("paired"),
+            F.count_if(the.is_doubtful).alias("doubts"),
             F.count_if(is_lacking).alias("lacking"),
             F.min(F.when(is_lacking, the.offset)).alias("first_lacking"),
             F.count_if(is_lost).alias("lost"),
@@ -161,13 +178,22 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
     blocks = [row for row in rows if row.in_topic]
     last_spare = max((row.last for row in rows if not row.in_topic and row.last is not None), default=-FOREVER)
     if doubt := next((row.doubt for row in blocks if row.doubt), None):
-        if identity.by == "place":
+        if identity.by != "place":
+            raise DataError(
+                f"cannot tell whether {history.label} has the record of {live.label} {_described(doubt)}: it has a "
+                f"row of that time, which may be of this record or of another.{_NAME_THE_KEY}"
+            )
+        if not identity.others or sum(2 * row.doubts - row.paired for row in blocks) > 0:
             raise _other_topic(history, live)
+    had, removed, lacking = (
+        offset_set((row.partition, row.block, row[name]) for row in blocks)
+        for name in ("bits", "removed", "lacking_bits")
+    )
+    if in_part := len(had) - len(had - lacking):
         raise DataError(
-            f"cannot tell whether {history.label} has the record of {live.label} {_described(doubt)}: it has a row "
-            f"of that time with other values, which may be its correction or another record.{_NAME_THE_KEY}"
+            f"a step makes several rows of a record, and for {plural(in_part, 'record')} of {live.label}, "
+            f"{history.label} has only some of those rows.\nNothing was written. Add the others to history."
         )
-    had = offset_set((row.partition, row.block, row.bits) for row in blocks)
     lost = sorted((row for row in blocks if row.lost), key=lambda row: row.first_lost.stamp or 0)
     has_times = lost and all(row.first_lost.stamp is not None for row in lost)
     found = Matches(
@@ -175,6 +201,7 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
         survey.history,
         survey.topic,
         has_event_times=bool(identity.time) and identity.by != "place",
+        removed=removed,
         heads=survey.heads,
         archived_unseen=survey.archived_unseen if identity.by == "place" else None,
         only_in_topic=sum(row.lacking for row in blocks),
@@ -200,7 +227,7 @@ def _refuse_lookalikes(
     if not (survey.history and survey.topic):
         return
     slack = max(survey.precisions) - 1 if len(set(survey.precisions)) > 1 or identity.precision == DAY else 0
-    if last_spare < survey.topic.start - slack:
+    if last_spare < survey.topic.start - slack or (identity.is_users_own and not slack):
         return
     same = ["key"] if survey.has_unique_keys else ["key", "values"]
     bounds = survey.topic.start - slack, survey.lost_until - slack, survey.history.end + slack

@@ -8,16 +8,17 @@ from pyspark.sql.types import StructField, StructType
 
 from twinspark.compile.event_time import PARTITION_GROUPS
 from twinspark.compile.identity import RECENT_ID, RECENT_TIME
+from twinspark.compile.offsets import with_membership
 from twinspark.compile.partials import Partials, united
 from twinspark.errors import PipelineError
-from twinspark.model.baseline import WHOLE, Baseline, Overlap, StoredFrame, TimeBound, useful_bounds
+from twinspark.model.baseline import NEVER_WRITTEN, WHOLE, Baseline, Overlap, StoredFrame, TimeBound, useful_bounds
 from twinspark.model.coverage import FOREVER
 from twinspark.model.gaps import unbridged
 from twinspark.model.planner import history_from
 from twinspark.model.segment import TimeRange
 from twinspark.run.batch.compute import Computation
 from twinspark.run.write.ranking import measured
-from twinspark.spark.expressions import union
+from twinspark.spark.expressions import the, union
 from twinspark.spark.hidden_columns import TIME, VERSION, WINDOW
 
 
@@ -36,11 +37,14 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
         first_open = partials.totals.where(_bound("end") > closed_until).agg(F.min(_bound("start"))).collect()[0][0]
         is_partial |= whole_from > min(closed_until, FOREVER if first_open is None else first_open)
 
+    unwritten = [*stored.unwritten, str(only)] if only else [WHOLE]
     earlier = stored.best(computed.coverage.lost) if only else None
     if only and earlier:
         partials = _mixed(partials, computed.continued(earlier).compiled.partials, only, whole_from)
         keys_from, closed_until, whole_from = earlier.keys_from, earlier.closed_until, earlier.whole_from
         is_partial = earlier.is_partial
+    elif only and plan.matches and not stored.baselines:  # it only remembers what history had
+        unwritten.append(NEVER_WRITTEN)
     elif only and (plan.matches or is_partial):
         if stored.baselines and only.end > stored.baselines[-1].closed_until:
             raise PipelineError(
@@ -69,7 +73,7 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
         is_partial=is_partial,
         overlap=_overlap(computed, earlier) if computed.match else None,
         time_bounds=useful_bounds([*stored.time_bounds, *_time_bounds(computed)], computed.coverage.start),
-        unwritten=[*stored.unwritten, str(only)] if only else [WHOLE],
+        unwritten=unwritten,
     )
 
 
@@ -85,19 +89,30 @@ def _overlap(computed: Computation, backfilled: Baseline | None) -> Overlap:
     """A backfill may have read only a part of history. For the rest, the baseline before it still holds."""
     state, found, sources, only = computed.opened.state, computed.match, computed.sources, computed.asked.only
     assert found and sources.live
-    recent, recent_from, before = found.recent, found.recent_from, backfilled and backfilled.overlap
-    if only and before:
-        is_inside, spark = only.overlaps(F.col(RECENT_TIME), F.col(RECENT_TIME) + 1), found.pairs.sparkSession
-        frames = [] if recent is None else [recent.where(is_inside)]
-        if before.recent and before.identity == found.identity:
-            frames.append(state.read(spark, before.recent).where(~is_inside))
-        recent = union(frames).dropDuplicates([RECENT_ID]) if frames else None
-        recent_from, seen_until = max(recent_from, before.recent_from), before.seen_until
-        awaited = state.read(spark, before.only_in_topic) if before.only_in_topic else None
-    else:
-        has_gaps = bool(computed.plan.gaps)
-        awaited, seen_until = found.only_in_topic(computed.compiled.partials.places, computed.coverage.end, has_gaps)
-        seen_until = seen_until | (unbridged(sources.live, found.found, sources.earlier) if has_gaps else {})
+    recent, recent_from, before = found.recent, found.recent_from, backfilled.overlap if backfilled else None
+    has_gaps, removed = bool(computed.plan.gaps), found.found.removed
+    awaited, seen_until = found.only_in_topic(computed.compiled.partials.places, computed.coverage.end, has_gaps)
+    if has_gaps:  # so that the next batch finds them again
+        lost = sources.live.coverage.lost
+        seen_until = seen_until | unbridged(sources.live, found.found, sources.earlier) if lost else {}
+    if only:
+        spark, seen_until = found.pairs.sparkSession, before.seen_until if before else {}
+        is_inside = only.overlaps(F.col(RECENT_TIME), F.col(RECENT_TIME) + 1)
+        kept = [] if recent is None else [recent.where(is_inside)]
+        if before and before.recent and before.identity == found.identity:
+            kept.append(state.read(spark, before.recent).where(~is_inside))
+        recent = union(kept).dropDuplicates([RECENT_ID]) if kept else None
+        if awaited is not None and found.identity.has_time:
+            awaited = awaited.where(only.overlaps(the.time, the.time + 1))
+        kept = [] if awaited is None else [awaited]
+        if before and before.only_in_topic:
+            rows = with_membership(
+                state.read(spark, before.only_in_topic), "is_had", found.found.had, the.partition, the.offset
+            )
+            kept.append(rows.where(~the.is_had).drop("is_had"))
+        awaited = union(kept).distinct() if kept else None
+        if before:
+            recent_from, removed = max(recent_from, before.recent_from), before.removed
 
     def stored(frame: DataFrame | None) -> StoredFrame | None:
         written = None if frame is None else state.write(frame)
@@ -107,6 +122,7 @@ def _overlap(computed: Computation, backfilled: Baseline | None) -> Overlap:
         found.identity,
         state.history_digest,
         found.found.had,
+        removed,
         seen_until=seen_until,
         only_in_topic=stored(awaited),
         history_from=history_from(sources, computed.asked, computed.summary.rows_are),

@@ -159,7 +159,11 @@ class Batch:
         options, sinks = self._options, self._sinks
         are_new = all(writer.is_new for writer in sinks.writers)
         asked = Asked(
-            options.only, options.allow_partial, options.prune, are_new, sinks.has_had_baseline(self._pipeline.name)
+            options.only,
+            options.allow_partial,
+            options.prune,
+            are_new,
+            sinks.has_had_baseline(self._pipeline.name, options.adopt),
         )
         computed = Computation(self._opened, spark, asked, options.time)
         computed.compile()
@@ -169,14 +173,21 @@ class Batch:
 
     def _judge(self, computed: Computation, result: Result) -> bool:
         """Refuses too many rejects, or a total that compaction has cut. Returns whether it goes on with such a one."""
-        options, only, last = self._options, computed.asked.only, computed.inputs[-1]
+        options, only = self._options, computed.asked.only
         keep_with = self._opened.settings if self._sinks and not options.dry_run else None
         account_for_rejects(computed, result, options.limit, keep_with, bool(only))
         if only and not result.row_count:
             warn("empty-range", f"there is no row {only}.")
-        coverage = replace(computed.coverage, start=computed.plan.read[-1].start)
-        return not computed.summary.has_changes and check_compaction(
-            last.reader, coverage, last.counts, computed.compiled, self._sinks.writers, options.allow_partial
+        return not computed.summary.has_changes and any(
+            check_compaction(
+                each.reader,
+                replace(each.reader.coverage(), start=read.start),
+                each.counts,
+                computed.compiled,
+                self._sinks.writers,
+                options.allow_partial,
+            )
+            for each, read in zip(computed.inputs, computed.plan.read, strict=True)
         )
 
     def _rank(

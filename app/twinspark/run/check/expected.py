@@ -92,7 +92,8 @@ class Recount:
         assert opened.history and opened.live
         history = Records(opened.history, self._read(opened.history).localCheckpoint(eager=False))
         live, coverage = Records(opened.live, self._read(opened.live)), opened.live.coverage()
-        identity, in_history, in_topic = identities(pipeline, opened.summary, history, live, constraints)
+        sides = identities(pipeline, opened.summary, history, live, constraints)
+        identity, in_history, in_topic = sides.identity, sides.history, sides.topic
         partition, offset = F.col("partition"), F.col("offset")
         if identity.by == "place":  # the archive may be ahead of the stream
             is_after = column("_offset").cast("long") >= offset_in(self.end or coverage.end, column("_partition"))
@@ -102,8 +103,8 @@ class Recount:
         earlier, awaited = opened.state.overlap(self.spark, identity)
         if awaited is not None:
             in_topic = in_topic.unionByName(awaited.where(offset < offset_in(coverage.lost, partition)))
-        lacking = lacking_in_history(in_history, in_topic, identity)
-        lacking = with_once_had(lacking, earlier, opened.state.stored().latest_baseline).localCheckpoint()
+        in_topic = with_once_had(in_topic, earlier, opened.state.stored().latest_baseline)
+        lacking = lacking_in_history(in_history, in_topic, identity).localCheckpoint()
         has_expired, was_had = offset < offset_in(coverage.lost, partition), F.col("was_had")
         removed, new, expired, expired_until = lacking.agg(
             F.count_if(was_had & ~has_expired),

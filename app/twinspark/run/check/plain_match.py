@@ -4,32 +4,46 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from twinspark.model.identity import DAY, SECOND, Identity
+from twinspark.spark.expressions import the
 
 
 def lacking_in_history(history: DataFrame, topic: DataFrame, identity: Identity) -> DataFrame:
-    """Those of the topic's identities that history has no row for."""
-    if not identity.has_time:
-        return topic.join(history.select("key"), "key", "left_anti")
-    history, topic = (side.withColumn("slot", _slot(identity)) for side in (history, topic))
-    if identity.by == "time":  # equal records are paired one by one
-        equal = Window.partitionBy("slot", "values").orderBy("partition", "offset")
-        history, topic = (side.withColumn("copy", F.row_number().over(equal)) for side in (history, topic))
-        same = ["slot", "values", "copy"]
-        history, topic = history.join(topic, same, "left_anti"), topic.join(history, same, "left_anti")
+    """Those of the topic's identities that history has no row for. Each says whether it `was_had` there."""
+    history = history.withColumns({"slot": _slot(identity), "was_had": F.lit(False)})
+    topic = topic.withColumn("slot", _slot(identity))
+    if identity.by == "time":  # equal records are paired one by one, and then those that history has corrected
+        history, topic = _unpaired(history, topic, ["slot", "values"])
+        history, _ = _unpaired(history, topic.where("was_had"), ["slot"])
+    else:  # what holds for one copy of a record holds for all
+        copies = ["key", "time", "values"] if identity.has_time else ["key"]
+        topic = topic.withColumn("was_had", F.max("was_had").over(Window.partitionBy(*copies)))
     theirs = history.select(*(F.col(name).alias(f"their_{name}") for name in ("key", "slot", "time")))
-    time, their_time = F.col("time"), F.col("their_time")
-    is_cut_short = [
-        (whole - F.pmod(whole, F.lit(unit)) == short)
-        for whole, short in ((time, their_time), (their_time, time))
-        for unit in (1000, SECOND)
-    ]
-    is_same_time = F.lit(True) if identity.precision == DAY else F.greatest(time == their_time, *is_cut_short)
-    is_same = (F.col("key") == F.col("their_key")) & (F.col("slot") == F.col("their_slot")) & is_same_time
-    return topic.join(theirs, is_same, "left_anti").drop("slot", "copy")
+    is_same = (the.key == the.their_key) & (the.slot == the.their_slot)
+    if identity.has_time and identity.precision < DAY:
+        pairs = (the.time, the.their_time), (the.their_time, the.time)
+        is_same &= F.greatest(
+            *(fine - F.pmod(fine, F.lit(unit)) == coarse for fine, coarse in pairs for unit in (1, 1000, SECOND))
+        )
+    lacking = topic.join(theirs, is_same, "left_anti")
+    if identity.by == "deduplication":  # history lacks a copy that differs from the one which it has as it was sent
+        verbatim = ["key", "time", "values"]
+        others = topic.join(topic.join(history, verbatim, "left_semi"), ["key", "time"], "left_semi")
+        lacking = lacking.unionByName(others.join(history, verbatim, "left_anti"))
+    return lacking.drop("slot")
+
+
+def _unpaired(history: DataFrame, topic: DataFrame, same: list[str]) -> tuple[DataFrame, DataFrame]:
+    in_order = Window.partitionBy(*same).orderBy(~the.was_had, "partition", "offset")
+    ours, theirs = (side.withColumn("copy", F.row_number().over(in_order)) for side in (history, topic))
+    return ours.join(theirs, [*same, "copy"], "left_anti").drop("copy"), theirs.join(
+        ours, [*same, "copy"], "left_anti"
+    ).drop("copy")
 
 
 def _slot(identity: Identity) -> Column:
     moment = F.timestamp_micros("time")
+    if not identity.has_time:
+        return F.lit(0)
     if identity.precision == DAY:
         return F.to_date(F.from_utc_timestamp(moment, identity.zone))
     return F.date_trunc("second", moment)

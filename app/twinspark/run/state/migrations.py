@@ -63,6 +63,7 @@ def _overlap(old: Json, has_handover: bool) -> Json:
         "identity": {"by": "time" if time else "place", "time": time},
         "history": None,
         "once_had": {},
+        "removed": {},
         "presumed_had": presumed if time else None,
         "seen_until": seen_until,
         "only_in_topic": None,

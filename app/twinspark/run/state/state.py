@@ -20,7 +20,7 @@ from twinspark.model.state_store import EntryKind, Position, StateStore
 from twinspark.model.stored import Stored
 from twinspark.model.summary import Layers, Summary
 from twinspark.model.units import as_list
-from twinspark.run.state.fingerprint import logic_of
+from twinspark.run.state.fingerprint import fingerprint, logic_of
 from twinspark.run.state.migrations import baseline_from, sink_alias
 from twinspark.run.state.owners import short_digest
 from twinspark.run.write.sinks import Sinks
@@ -40,7 +40,9 @@ class State:
     ) -> None:
         self._pipeline, self.sinks, self.owner = pipeline, sinks, owner
         history = pipeline.history
-        self.history_digest = short_digest([str(history), getattr(history, "selection", None)])
+        self.history_digest = fingerprint(
+            [str(history), *(getattr(history, name, None) for name in ("steps", "selection"))], False
+        )
         self.store: StateStore | None = None
         self._inherited: StateStore | None = None
         self._parsed: dict[str, tuple[object, Stored]] = {}
@@ -181,7 +183,7 @@ class State:
         """What batches have seen of this history and the topic, and the identities that only the topic had."""
         stored = self.stored()
         baseline = stored.latest_baseline
-        if not (baseline and (earlier := baseline.overlap)) or earlier.history not in (None, self.history_digest):
+        if not (baseline and (earlier := baseline.overlap)):
             return None, None
         if earlier.identity.time != identity.time:
             earlier = replace(earlier, history_from=None)
@@ -189,6 +191,6 @@ class State:
         if not earlier.identity.names_records_as(identity):  # so history must be seen to reach past them
             earlier, awaited = replace(earlier, seen_until={}) if earlier.only_in_topic else earlier, None
         if baseline.run.source.get("topic id") != stored.source.get("topic id"):  # its offsets have begun again
-            earlier = replace(earlier, once_had=OffsetSet(), presumed_had=None, seen_until={})
+            earlier = replace(earlier, once_had=OffsetSet(), removed=OffsetSet(), presumed_had=None, seen_until={})
             awaited = None if awaited is None else awaited.withColumn("offset", F.lit(-1).cast("long"))
         return earlier, awaited

@@ -14,7 +14,9 @@ from twinspark.model.stored import Stored
 
 
 def from_baseline(described: Manifest, baseline: Baseline) -> Manifest:
-    slim = replace(baseline, overlap=baseline.overlap and replace(baseline.overlap, once_had=OffsetSet()))
+    slim = replace(
+        baseline, overlap=baseline.overlap and replace(baseline.overlap, once_had=OffsetSet(), removed=OffsetSet())
+    )
     return replace(
         described,
         start={str(partition): offset for partition, offset in baseline.cut.items()},

@@ -64,9 +64,10 @@ class Sinks:
         for writer in self.writers:
             refuse_other_owners(writer, self._claimant(writer, pipeline, adopt), writer.writers)
 
-    def has_had_baseline(self, pipeline: str) -> bool:
-        claims = (self._claimant(writer, pipeline).own_claim(writer.writers) for writer in self.writers)
-        return any(each.has_baseline for each in claims if each)
+    def has_had_baseline(self, pipeline: str, adopt: bool) -> bool:
+        """With `adopt`, it may have had another name."""
+        claims = (each for writer in self.writers for name, each in writer.writers.items() if adopt or name == pipeline)
+        return any(each.has_baseline for each in claims)
 
     def _claimant(self, writer: Writer, pipeline: str, adopt: bool = False, has_baseline: bool = False) -> Claimant:
         since = 0 if writer.is_new else self._opened_at
