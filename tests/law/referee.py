@@ -90,6 +90,7 @@ class Referee:
     def stream(self, must_repair=False, **options):
         self._pass_a_moment()
         options |= {"once": True, "checkpoint": str(self.world.checkpoint)}
+        must_repair |= self._is_overtaken()
         if result := self._attempt(run_stream, self._excuses_of_a_stream, options):
             self.is_checkpoint_outdated = False
             self.found_late += result.counts.late
@@ -169,7 +170,11 @@ class Referee:
     # When a run may fail
 
     def _begins_with_a_batch(self, options):
-        return options.get("rebuild") or not self.has_baseline
+        return options.get("rebuild") or not self.has_baseline or self._is_overtaken()
+
+    def _is_overtaken(self):
+        """By retention, so that only history has some records."""
+        return self.truth.shape.has_history and self.truth.has_lost_unread_records()
 
     def _excuses_about_keys(self):
         is_in_doubt = self.truth.may_need_key()

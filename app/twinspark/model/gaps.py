@@ -10,8 +10,8 @@ from twinspark.model.sources import Matches, SourceFacts
 
 _BETWEEN = "there is a gap between history and live data: "
 _ADVICE = (
-    "Add them to history. To write without them this time: --allow-partial. If they are gone for good, or there were "
-    "none: --allow-partial --prune"
+    "Add them to history, with the records that follow them. To write without them this time: --allow-partial. If "
+    "they are gone for good, or none is missing: --allow-partial --prune"
 )
 
 

@@ -161,7 +161,8 @@ def test_a_mended_copy_counts_though_history_has_its_rejected_original(world):
     world.history(A, B | {"amount": None})
     world.send(A, B | {"amount": None}, B)
 
-    assert world.after_a_batch(pipeline := world.pipeline(steps.required("amount"), DEDUPLICATE, SUM)) == [501]
+    pipeline = world.pipeline(steps.required("amount"), DEDUPLICATE, SUM)
+    assert world.after_a_batch(pipeline) == [501]
     assert audit(pipeline).agrees
 
 
@@ -221,7 +222,8 @@ def test_the_audit_disagrees_with_a_batch_that_counts_twice_and_takes_a_range(wo
     (tmp_path / "a.csv").write_text("id,currency,amount,at\na,EUR,1,2025-01-20 10:00:00\nz,EUR,7,2025-01-19 10:00:00\n")
     world.send(A)
     monkeypatch.setattr("twinspark.run.batch.match.marked", lambda live, had: live.frame)
-    assert world.after_a_batch(pipeline := world.pipeline(DAILY, key="id", history=Files(str(tmp_path)))) == [7, 2]
+    pipeline = world.pipeline(DAILY, key="id", history=Files(str(tmp_path)))
+    assert world.after_a_batch(pipeline) == [7, 2]
 
     assert [each.kind for each in audit(pipeline).differences] == ["different"]
     before = audit(pipeline, until="2025-01-20")

@@ -4,8 +4,6 @@ The format Table properties 2 is `twinspark.id`, `twinspark.key` as JSON, and `t
 """
 
 import json
-import random
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,6 +23,7 @@ from twinspark.model.claims import Claims, claims_in, with_claims
 from twinspark.model.rank import RANK_COLUMN
 from twinspark.model.sink import StoredRow
 from twinspark.model.units import as_list
+from twinspark.retrying import growing_random_pause, retry
 from twinspark.spark.expressions import columns, quoted, temporary_views
 from twinspark.spark.session import current_spark
 
@@ -145,15 +144,18 @@ class CatalogWriter(FrameWriter):
         table = replace(self._table, spark=rows.sparkSession)
         is_same_key = " AND ".join(f"held.{name} = given.{name}" for name in map(quoted, self.stored_key))
         with temporary_views([rows]) as [view]:
-            for attempt in range(1, _ATTEMPTS + 1):
-                try:
-                    table.refresh()
-                    table.sql(f"MERGE INTO {table.quoted_name} held USING {view} given ON {is_same_key} {actions}")
-                    return
-                except ConflictError:
-                    if attempt == _ATTEMPTS:
-                        raise
-                    time.sleep(random.uniform(0, attempt))
+
+            def merge() -> bool:
+                table.refresh()
+                table.sql(f"MERGE INTO {table.quoted_name} held USING {view} given ON {is_same_key} {actions}")
+                return True
+
+            retry(
+                merge,
+                attempts=_ATTEMPTS,
+                pause=growing_random_pause,
+                despite=lambda error: isinstance(error, ConflictError),
+            )
 
     def held(self, keys: DataFrame | None) -> DataFrame:
         stored = self._table.as_it_is_now() if self._table.exists() else self.spark.range(0).drop("id")
