@@ -52,12 +52,13 @@ def command(output_format: str) -> None:
         fetched.result()
     settings = Settings(local_only=True)
     kafka = Kafka(settings.connection(KafkaConnection))
-    if not kafka.exists("cc_payments") or not any(kafka.offsets("cc_payments").end.values()):
+    if is_new := not kafka.exists("cc_payments") or not any(kafka.offsets("cc_payments").end.values()):
         say(f"Making {_PAYMENTS:,} payments in the topic cc_payments")
         samples.produce("cc_payments", samples.PAYMENT_SCHEMA, samples.payments(_PAYMENTS), settings)
 
     say("Summing them by currency (jobs/payments.py)")
-    result = run_batch(load_job(str(BUILT / "payments.py"), settings), settings=settings)
+    # The totals of a topic that was deleted are meant to go.
+    result = run_batch(load_job(str(BUILT / "payments.py"), settings), settings=settings, allow_partial=is_new)
     report(result)
     in_kafka, in_cassandra = _read_kafka(settings), _read_cassandra(settings)
     rows = [

@@ -45,7 +45,8 @@ def choose(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked) ->
         plan = _matched(pipeline, history, live, sources, stored, asked)
     else:
         plan = _from_one(pipeline, sources, stored, asked)
-    if stored.has_other_topic and live and pipeline.rows_are in ("windows", "totals") and not plan.batch_first:
+    has_totals = pipeline.rows_are in ("windows", "totals") and not asked.has_new_sinks
+    if stored.has_other_topic and live and has_totals and not plan.batch_first:
         why = f"{live.label} was deleted and created again, so the result may lack records that earlier runs counted."
         plan = replace(plan, missing=(Missing("purge", why=why), *plan.missing))
     return plan

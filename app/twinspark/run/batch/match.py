@@ -21,7 +21,7 @@ from twinspark.model.segment import TimeRange, shown_time
 from twinspark.model.source import LiveReader, Reader
 from twinspark.model.sources import Matches
 from twinspark.model.summary import Summary
-from twinspark.run.batch.pairing import lookalikes, paired
+from twinspark.run.batch.pairing import lookalikes, moved_out_of_reach, paired
 from twinspark.run.batch.survey import Survey
 from twinspark.run.state.continuing import with_once_had
 from twinspark.run.state.state import State
@@ -67,6 +67,12 @@ class Match:
         return union([each.select(*_IDENTITY) for each in frames]) if frames else None, seen_until
 
 
+@dataclass(frozen=True)
+class _Unpaired:
+    last_row: int  # the time of history's last row that the topic lacks
+    first_record: int  # and of the topic's first record that history lacks
+
+
 def match(
     pipeline: Pipeline,
     summary: Summary,
@@ -105,7 +111,7 @@ def match(
     if identity.has_time:  # older rows can meet no record
         known = known.where(the.in_topic | (min(recent_from, survey.earliest_awaited) - 2 * DAY <= the.time))
     pairs = paired(known, identity, survey.lost_until, earlier is not None).localCheckpoint(eager=False)
-    found, last_spare = _found(pairs, identity, survey, history.reader, live.reader)
+    found, unpaired = _found(pairs, identity, survey, history.reader, live.reader)
     if earlier:
         found = replace(found, had=found.had | earlier.once_had.trimmed(coverage.lost))
     if earlier and is_read_otherwise:
@@ -116,7 +122,7 @@ def match(
             "those records would count.\nPut it after the steps that make or change the key and the event time."
         )
     if identity.has_time and found.only_in_topic:
-        _refuse_lookalikes(pairs, identity, survey, last_spare, history.reader, live.reader)
+        _refuse_lookalikes(both, pairs, identity, survey, unpaired, history.reader, live.reader)
 
     rows = history.frame
     if identity.by == "place":  # the archive may have grown past the cut
@@ -125,7 +131,9 @@ def match(
         latest = live.reader.latest_offsets() if isinstance(live.reader, LiveReader) else {}
         if any(top >= latest.get(partition, 0) for partition, top in survey.highest.items()):
             raise _other_topic(history.reader, live.reader)
-    has_none = identity.by == "place" or (identity.by == "time" and last_spare <= recent_from - identity.precision)
+    has_none = identity.by == "place" or (
+        identity.by == "time" and unpaired.last_row <= recent_from - identity.precision
+    )
     recent = None if has_none else _recent(pairs, identity, recent_from)
     return Match(identity, found, rows, marked(live, found.had), recent_from, recent, pairs), earlier
 
@@ -152,8 +160,9 @@ def _both(
     return union(sides)
 
 
-def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader, live: Reader) -> tuple[Matches, int]:
-    """Also gives the time of history's last spare row."""
+def _found(
+    pairs: DataFrame, identity: Identity, survey: Survey, history: Reader, live: Reader
+) -> tuple[Matches, _Unpaired]:
     is_lacking, record = ~the.is_had & ~the.has_expired, F.struct("stamp", "partition", "offset")
     is_lost = ~the.is_had & the.has_expired
     rows = (
@@ -172,6 +181,7 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
             F.max(F.when(is_lost, the.stamp)).alias("last_lost"),
             F.min(F.when(the.is_doubtful, record)).alias("doubt"),
             F.max("time").alias("last"),
+            F.min(F.when(is_lacking, the.time)).alias("first"),
         )
         .collect()
     )
@@ -212,7 +222,9 @@ def _found(pairs: DataFrame, identity: Identity, survey: Survey, history: Reader
         else TimeRange(),
         expired_example=_described(lost[0].first_lost) if lost else "",
     )
-    return found, last_spare
+    return found, _Unpaired(
+        last_spare, min((row["first"] for row in blocks if row["first"] is not None), default=FOREVER)
+    )
 
 
 def _described(record: Row) -> str:
@@ -222,16 +234,27 @@ def _described(record: Row) -> str:
 
 
 def _refuse_lookalikes(
-    pairs: DataFrame, identity: Identity, survey: Survey, last_spare: int, history: Reader, live: Reader
+    both: DataFrame,
+    pairs: DataFrame,
+    identity: Identity,
+    survey: Survey,
+    unpaired: _Unpaired,
+    history: Reader,
+    live: Reader,
 ) -> None:
     if not (survey.history and survey.topic):
         return
     slack = max(survey.precisions) - 1 if len(set(survey.precisions)) > 1 or identity.precision == DAY else 0
-    if last_spare < survey.topic.start - slack or (identity.is_users_own and not slack):
+    if identity.is_users_own and not slack:
         return
     same = ["key"] if survey.has_unique_keys else ["key", "values"]
-    bounds = survey.topic.start - slack, survey.lost_until - slack, survey.history.end + slack
-    for row_time, *record in lookalikes(pairs, same, *bounds).limit(1).collect():
+    topic_from, history_until = survey.topic.start - slack, survey.history.end + slack
+    suspects = []
+    if unpaired.last_row >= topic_from:
+        suspects.append(lookalikes(pairs, same, topic_from, survey.lost_until - slack, history_until))
+    if unpaired.first_record <= history_until and survey.history.start < topic_from and not identity.is_users_own:
+        suspects.append(moved_out_of_reach(both, pairs, topic_from, history_until))
+    for row_time, *record in union(suspects).limit(1).collect() if suspects else ():
         alike = ", ".join(identity.key if survey.has_unique_keys else identity.others)
         raise DataError(
             f"these may be one record with two times, or two records. Each is in only one source, and they agree in "

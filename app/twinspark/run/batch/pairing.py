@@ -90,3 +90,25 @@ def lookalikes(pairs: DataFrame, same: list[str], topic_from: int, lost_until: i
     is_overdue = F.col("record.time") <= history_until
     is_alike = the.record.isNotNull() & (the.has_moved | (the.may_have_moved & is_overdue))
     return found.where(is_alike).select("row_time", "record.*")
+
+
+def moved_out_of_reach(both: DataFrame, pairs: DataFrame, topic_from: int, history_until: int) -> DataFrame:
+    """As `lookalikes`, for a row from before the topic begins.
+
+    Any old row may happen to equal a new record. So history must have passed the record's time, and no third
+    may be equal.
+    """
+    same = ["key", "values"]
+    overdue = pairs.where(the.in_topic & ~the.is_had & (the.time <= history_until)).select(
+        *same, "time", "partition", "offset"
+    )
+    alike = (
+        both.join(overdue, same, "left_semi")
+        .groupBy(*same)
+        .agg(
+            F.count_distinct("in_topic", "time").alias("records"),
+            F.max(F.when(~the.in_topic, the.time)).alias("row_time"),
+        )
+    )
+    found = alike.where((the.records == 2) & (the.row_time < topic_from)).join(overdue, same)
+    return found.select("row_time", "time", "partition", "offset")

@@ -157,15 +157,16 @@ class Batch:
 
     def _compile(self, spark: SparkSession) -> Computation:
         options, sinks = self._options, self._sinks
-        are_new = all(writer.is_new for writer in sinks.writers)
         asked = Asked(
             options.only,
             options.allow_partial,
             options.prune,
-            are_new,
+            sinks.are_new,
             sinks.has_had_baseline(self._pipeline.name, options.adopt),
         )
         computed = Computation(self._opened, spark, asked, options.time)
+        if computed.plan.matches and not options.allow_partial:  # before history is read
+            refuse_missing(computed.plan.missing, is_allowed=False)
         computed.compile()
         # A part may be looked at. But a gap between two sources is nothing that a user would think of.
         refuse_missing(computed.plan.missing, options.allow_partial or not (sinks or computed.plan.matches))

@@ -57,6 +57,8 @@ class Recount:
         opened, steps = self.opened, self.opened.pipeline.steps
         constraints = constraints_for(opened.pipeline, opened.sinks.writers, opened.reader.coverage(), self.snapshots)
         constraints = replace(constraints, percentile_shift=percentile_shift)
+        if opened.summary.has_baselines and opened.state.stored().has_other_topic:
+            self._refuse("the topic was deleted and created again")
         if opened.summary.layers is Layers.MATCHED:
             return self._matched(constraints)
         lost, summary = opened.reader.coverage().lost, opened.summary

@@ -235,7 +235,13 @@ class Stream:
         )
         plain = self._plan(described)
         summary, sources = plain.plan.refine(self._opened.summary), Sources(live=self._facts)
-        asked = Asked(is_stream=True, start=described.start_offsets, start_at=start_at, rebuild=rebuild)
+        asked = Asked(
+            has_new_sinks=self._sinks.are_new,
+            is_stream=True,
+            start=described.start_offsets,
+            start_at=start_at,
+            rebuild=rebuild,
+        )
         plan = choose(summary, sources, state.stored(), replace(asked, sink_ids=state.sink_ids()))
         self._plan_lines += plan.lines()
         if plan.batch_first:

@@ -49,6 +49,11 @@ class Sinks:
     def names(self) -> list[str]:
         return [writer.name for writer in self.writers]
 
+    @property
+    def are_new(self) -> bool:
+        """Whether they are known to hold no row."""
+        return all(writer.is_new for writer in self.writers)
+
     def connect(self) -> Self:
         for writer in self.writers:
             writer.connect()
