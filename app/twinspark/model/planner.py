@@ -193,7 +193,9 @@ def history_from(sources: Sources, asked: Asked, rows_are: str) -> int | None:
     if is_vouched_for or (asked.allow_partial and (rows_are == "totals" or asked.prune or first is None)):
         return first
     if known is None:
-        return first if rows_are == "totals" or asked.has_new_sinks or not sources.live.coverage.lost else None
+        # An archive with offsets has all that the topic has lost, or else there is a gap.
+        has_all = not sources.live.coverage.lost or sources.matches.archived_unseen is not None
+        return first if has_all or rows_are == "totals" or asked.has_new_sinks else None
     return known if first is None else min(known, first)
 
 

@@ -44,7 +44,7 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
         keys_from, closed_until, whole_from = earlier.keys_from, earlier.closed_until, earlier.whole_from
         is_partial = earlier.is_partial
     elif only and plan.matches and not stored.baselines:  # it only remembers what history had
-        unwritten.append(NEVER_WRITTEN)
+        unwritten, is_partial = [*unwritten, NEVER_WRITTEN], True
     elif only and (plan.matches or is_partial):
         if stored.baselines and only.end > stored.baselines[-1].closed_until:
             raise PipelineError(

@@ -218,11 +218,8 @@ class Stream:
             self._plan_lines += continuing(newer, self._facts).lines()
             return self._plan(from_baseline(described, newer))
         is_read = self.checkpoint.last_commit(manifest) >= 0
-        if (
-            continued
-            and not is_read
-            and all(each.cut_at != continued.cut_at for each in (*stored.baselines, *stored.inherited))
-        ):
+        is_stored = any(each.cut_at == manifest.began_at for each in (*stored.baselines, *stored.inherited))
+        if continued and not (is_read or is_stored):  # its baseline was lost before the first micro-batch
             return self._begin(described, None, False, dry_run)
         resuming.refuse_lost(self._reader, lost, self._skip_lost or (dry_run and bool(needs_history)))
         self._plan_lines.append(f"read {self._reader.label}: from the checkpoint")
