@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DataType, DateType
+from pyspark.sql.types import DataType, DateType, StringType
 
 from twinspark.compile.compiler import PLACE, flow_of, offer_key, walk
 from twinspark.compile.constraints import Constraints
@@ -165,21 +165,22 @@ def _by_place(identity: Identity, history: Records, live: Records, ours: _Stage,
     """`time` and `values` only serve to tell an archive of another topic. Kafka's timestamp tells it best."""
     archive = ours.frame if {*PLACE} <= {*ours.frame.columns} else history.frame
     topic, has_stamps = theirs.frame if ORIGIN in theirs.frame.columns else live.frame, "_ts" in archive.columns
-    is_timed = archive is ours.frame and topic is theirs.frame and ours.types and theirs.types and not has_stamps
+    kinds = [kind for stage in (ours, theirs) for kind in stage.types.values() if is_time(kind) or kind == StringType()]
+    is_timed = archive is ours.frame and topic is theirs.frame and len(kinds) == 2
     others = [] if has_stamps else sorted(_comparable(archive, identity) & _comparable(topic, identity))
-    identity = replace(identity, others=others)
+    identity = replace(identity, others=others, time=identity.time if is_timed else None)
 
     def places(frame: DataFrame, is_topic: bool) -> DataFrame:
         partition, offset = (F.col(ORIGIN)[name[1:]] if is_topic else column(name) for name in PLACE)
-        partition, offset, stamp = partition.cast("int"), offset.cast("long"), _any_time(frame, is_topic)
+        partition, offset, time = partition.cast("int"), offset.cast("long"), event_time_of(frame, identity)
         return _selected(
             frame,
             key=F.concat(partition.cast("string"), F.lit(":"), offset.cast("string")),
-            time=stamp if has_stamps else event_time_of(frame, identity) if is_timed else F.lit(None).cast("long"),
+            time=_any_time(frame, is_topic) if has_stamps else time,
             values=values_of(frame, identity),
             partition=partition,
             offset=offset,
-            stamp=stamp,
+            stamp=time if is_timed else _any_time(frame, is_topic),
         )
 
     return Identities(identity, places(archive, False), places(topic, True))

@@ -210,7 +210,7 @@ def _found(
         had,
         survey.history,
         survey.topic,
-        has_event_times=bool(identity.time) and identity.by != "place",
+        has_event_times=bool(identity.time),
         removed=removed,
         heads=survey.heads,
         archived_unseen=survey.archived_unseen if identity.by == "place" else None,

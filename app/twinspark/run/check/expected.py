@@ -112,7 +112,7 @@ class Recount:
             F.count_if(was_had & ~has_expired),
             F.count_if(~was_had & ~has_expired),
             F.count_if(has_expired),
-            F.max(F.when(has_expired, F.col("time"))),
+            F.max(F.when(has_expired & F.lit(bool(identity.time)), F.col("stamp"))),
         ).collect()[0]
         known_from, why = -FOREVER, ""
         if expired:
