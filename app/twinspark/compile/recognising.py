@@ -168,7 +168,8 @@ def _by_place(identity: Identity, history: Records, live: Records, ours: _Stage,
     kinds = [kind for stage in (ours, theirs) for kind in stage.types.values() if is_time(kind) or kind == StringType()]
     is_timed = archive is ours.frame and topic is theirs.frame and len(kinds) == 2
     others = [] if has_stamps else sorted(_comparable(archive, identity) & _comparable(topic, identity))
-    identity = replace(identity, others=others, time=identity.time if is_timed else None)
+    precision = DAY if is_timed and DateType() in kinds and not has_stamps else 1
+    identity = replace(identity, others=others, time=identity.time if is_timed else None, precision=precision)
 
     def places(frame: DataFrame, is_topic: bool) -> DataFrame:
         partition, offset = (F.col(ORIGIN)[name[1:]] if is_topic else column(name) for name in PLACE)

@@ -25,7 +25,7 @@ def paired(both: DataFrame, identity: Identity, lost_until: int, follows_a_batch
     if not identity.has_time:  # all that have one key are one record
         is_had, is_spare = (others > 0) | F.max(the.was_had).over(equal), ~the.in_topic & (others == 0)
         time, values = (F.max(F.when(~the.in_topic, each)).over(equal) for each in (the.time, the.values))
-        is_other = F.abs(the.time - time) >= SECOND
+        is_other = F.abs(the.time - time) >= max(SECOND, identity.precision * 25 // 24)  # a day may have 25 hours
         if identity.others:  # with no timestamp of Kafka's, either may have been corrected
             is_other = F.coalesce(is_other, F.lit(True)) & (the.values != values)
         is_doubtful = F.coalesce(is_other, F.lit(False)) if identity.by == "place" else F.lit(False)
