@@ -1,6 +1,5 @@
 PYTHON ?= python3
 SEQUENCES ?= 200
-EVENTS ?= default
 SPARKS ?= 3.5.10 4.0.5 4.1.4 4.2.1
 # The slow tests of these files are what CI runs after `make test`, in two halves at once.
 ABOUT_RUNS := tests/run/batch/test_matching.py tests/run/write/test_owners.py tests/run/write/test_who_wins.py tests/run/batch/test_sequences.py tests/run/batch/test_safe_batches.py tests/run/stream/test_safe_streams.py
@@ -32,7 +31,7 @@ test-slow: install servers
 
 law-test: install servers
 	@half=$$(( ($(SEQUENCES) + 1) / 2 )); \
-	law="$(BIN)/pytest tests/law/test_law.py::test_it_holds --events $(EVENTS)"; \
+	law="$(BIN)/pytest tests/law/test_law.py::test_it_holds"; \
 	$$law --sequences $$half & first=$$!; \
 	$$law --first-sequence $$half --sequences $$(( $(SEQUENCES) - half )); second=$$?; \
 	wait $$first && exit $$second

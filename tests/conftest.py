@@ -24,11 +24,8 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="how often the crash test kills its stream")
-    parser.addoption("--sequences", type=int, default=6, help="how many the law is tested with on real servers")
+    parser.addoption("--sequences", type=int, default=8, help="how many the law is tested with on real servers")
     parser.addoption("--first-sequence", type=int, default=0, help="the seed of the first of them")
-    parser.addoption(
-        "--events", choices=["default", "all"], default="default", help="all: also expect losses to be mended"
-    )
 
 
 def pytest_configure(config):

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from twinspark import IncompleteError, TwinsparkError, audit, run_batch, run_stream
-from twinspark.errors import CheckpointError, PartialDataError
+from twinspark.errors import CheckpointError, PartialDataError, PipelineError
 
 MOST_ATTEMPTS = 5
 
@@ -23,7 +23,9 @@ class Excuse(NamedTuple):
     advice: Callable[[], dict | None] | None = None  # mends the cause, or gives options for the next attempt
 
     def covers(self, error):
-        return isinstance(error, self.error) and not isinstance(error, IncompleteError) and self.words in str(error)
+        if isinstance(error, IncompleteError) and self.error is not IncompleteError:
+            return str(error).startswith("a repair has failed") and self.words in str(error)
+        return isinstance(error, self.error) and self.words in str(error)
 
 
 def differences(served, expected):
@@ -35,13 +37,12 @@ def differences(served, expected):
 
 
 class Referee:
-    def __init__(self, team, mends_losses, audit_at=None):
+    def __init__(self, team, audit_at=None):
         self.team, self.world, self.truth, self.log = team, team.world, team.truth, team.log
-        self.mends_losses = mends_losses  # whether stored segments and a stream's repairs are expected
         self.audit_at, self.moments = audit_at, 0  # a moment is the start or the end of a run
         self.has_baseline = self.is_checkpoint_outdated = self.is_baseline_lost = self.is_topic_new = False
         self.is_key_new = False  # since the last batch
-        self.found_late = 0  # by streams, since the last batch
+        self.are_segments_lost = False  # or are of other steps
         self.ignored_currencies = ()  # another pipeline's, in a shared table
 
     def served(self):
@@ -87,30 +88,29 @@ class Referee:
                 expected |= {key: total for key, total in self.truth.totals().items() if key[1] == day}
                 assert rows == expected, f"{sink} serves {differences(rows, expected)}"
 
-    def stream(self, must_repair=False, **options):
+    def stream(self, must_repair=False, also=(), **options):
         self._pass_a_moment()
         options |= {"once": True, "checkpoint": str(self.world.checkpoint)}
         must_repair |= self._is_overtaken()
-        if result := self._attempt(run_stream, self._excuses_of_a_stream, options):
+        if result := self._attempt(run_stream, lambda given: [*also, *self._excuses_of_a_stream(given)], options):
             self.is_checkpoint_outdated = False
-            self.found_late += result.counts.late
-            must_repair |= self.mends_losses and self.truth.has_late_records()
-            if must_repair or self._begins_with_a_batch(options):
+            if must_repair or result.counts.late or self._begins_with_a_batch(options):
                 self.note_batch()
             # A stream need not see what has changed in history since the last batch, but it may.
-            from_baseline = self.truth.totals_of_a_stream(self.found_late)
-            self.expect(*from_baseline, self.truth.totals())
+            from_baseline = self.truth.totals_of_a_stream()
+            self.expect(from_baseline, self.truth.totals())
             self.truth.note_stream()
-            if self.truth.totals() not in from_baseline and self.is_right():
-                self.note_batch()
+            if not self.truth.shape.has_history or (self.truth.totals() != from_baseline and self.is_right()):
+                self.note_batch()  # over a topic alone, it stores segments as a batch does
         self._pass_a_moment()
+        return result
 
     def either(self):
         self.team.chance.choice([self.batch, self.stream])()
 
     def note_batch(self):
         self.truth.note_batch()
-        self.has_baseline, self.is_baseline_lost, self.is_key_new, self.found_late = True, False, False, 0
+        self.has_baseline, self.is_baseline_lost, self.is_key_new = True, False, False
 
     def expect_refusal(self, what, error, run):
         """Of a run that has no right to the sinks."""
@@ -182,16 +182,17 @@ class Referee:
 
     def _excuses_about_losses(self):
         truth, has_history = self.truth, self.truth.shape.has_history
-        is_lost = any(not (each.is_seen and self.mends_losses) for each in truth.lost())
+        is_lost = any(not each.is_seen for each in truth.lost())
         is_gap = is_lost or truth.partitions_in_doubt() or truth.topic_begins_long_after_history()
         fill = self.team.fill_the_archive if has_history else None
         excuses = []
         if self.is_baseline_lost:
             excuses.append(Excuse("the baseline is lost", TwinsparkError, "partial", lambda: {"allow_partial": True}))
-        if self.is_topic_new and not self.mends_losses:
-            excuses.append(Excuse("the topic was created again", PartialDataError))
-        if truth.purged and not (self.mends_losses or truth.shape.is_daily):
-            excuses.append(Excuse("history has lost its oldest record", PartialDataError, advice=fill))
+        if self.is_topic_new and not self.world.key and truth.shape.identity == "offsets":
+            excuses.append(Excuse("the archive has the old topic's offsets", PipelineError, "key=", self._add_key))
+        if self.are_segments_lost and (truth.purged or truth.lost()):
+            excuses.append(Excuse("the segments are lost", PartialDataError, "state", self._restore if fill else None))
+            excuses.append(Excuse("the segments are lost", IncompleteError, "segments"))
         if is_gap:
             excuses.append(Excuse("records may be in neither source", PartialDataError, advice=fill))
         return excuses
@@ -203,22 +204,22 @@ class Referee:
         has_deletions = any(each.was_in_history and not self.truth.is_archived(each) for each in self.truth.remaining())
         if self.is_key_new and has_deletions:
             pruning.append(Excuse("the new key finds less", PartialDataError, "on purpose", lambda: {"prune": True}))
+        if self.truth.has_day_that_shrank():
+            pruning.append(Excuse("a day has shrunk", PartialDataError, "--prune", lambda: {"prune": True}))
         return [*self._excuses_about_keys(), *pruning, *self._excuses_about_losses()]
 
     def _excuses_of_a_stream(self, options):
-        excuses = self._excuses_of_a_batch() if self._begins_with_a_batch(options) else self._excuses_about_keys()
+        excuses = self._excuses_of_a_batch()
         if (self.is_checkpoint_outdated or self.is_topic_new) and not options.get("rebuild"):
             excuses.append(Excuse("the checkpoint is outdated", CheckpointError, "rebuild", lambda: {"rebuild": True}))
-        if self.is_topic_new and not self.mends_losses:
-            excuses.append(Excuse("the topic was created again", PartialDataError))
-        if self.has_baseline and self.truth.has_lost_unread_records() and not self.mends_losses:
-            excuses.append(Excuse("retention overtook the stream", PartialDataError, "batch", self._run_a_batch))
         return excuses
 
-    def _run_a_batch(self):
-        self.batch()
+    def _restore(self):
+        self.team.fill_the_archive()
+        return {"allow_partial": True, "prune": True}
 
     def _add_key(self):
         self.world.add_key()
         self.truth.has_key, self.has_baseline, self.is_key_new = True, False, True
+        self.are_segments_lost = True
         self.is_checkpoint_outdated = self.world.checkpoint.exists()

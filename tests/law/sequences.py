@@ -15,7 +15,7 @@ from law.team import Team
 from law.truth import Truth
 from law.world import World
 
-# The first seeds run most often, so they have two each of matching, owner and order.
+# The first seeds run most often, so they have two each of matching, owner, order and losses.
 FIRST = [
     matching.archive_misses_a_day,
     matching.move_and_deletion_after_a_batch,
@@ -23,14 +23,12 @@ FIRST = [
     owners.old_stream_restarts_after_new_steps,
     order.clock_is_ahead,
     order.batch_is_killed,
+    losses.history_is_purged,
+    order.repair_is_killed,
 ]
 _DEFINED = [each for module in (matching, owners, order, losses) for each in vars(module).values()]
 EVENTS = list(dict.fromkeys([*FIRST, *(each for each in _DEFINED if isinstance(each, Event))]))
 SINKS = ("postgres", "postgres", "postgres", "cassandra", "postgres", "kafka", "postgres")
-
-
-def events_of(choice):
-    return [each for each in EVENTS if choice == "all" or not each.needs_mending]
 
 
 def traits_of(shape):
@@ -60,18 +58,16 @@ def _shapes_for(event, count):
 
 class Sequence(NamedTuple):
     seed: int
-    events: str
     event: Event
     shape: Shape
 
     @classmethod
-    def of(cls, seed, events="default"):
-        chosen = events_of(events)
-        turn, place = divmod(seed, len(chosen))
-        event = chosen[place]
+    def of(cls, seed):
+        turn, place = divmod(seed, len(EVENTS))
+        event = EVENTS[place]
         shape = _shapes_for(event, turn + 1)[-1]
         with_sink = replace(shape, sink=SINKS[(turn + place) % len(SINKS)])
-        return cls(seed, events, event, with_sink if event.applies_to(with_sink) else shape)
+        return cls(seed, event, with_sink if event.applies_to(with_sink) else shape)
 
     def live_through(self, servers, name, folder):
         chance, log = random.Random(self.seed), []
@@ -79,7 +75,7 @@ class Sequence(NamedTuple):
         world.always_names_handover = chance.random() < 0.5
         team = Team(world, Truth(self.shape), chance, log)
         # From the end of the first run on. Before a run, the rows are mostly out of date, and the audit must say so.
-        referee = Referee(team, mends_losses=self.events == "all", audit_at=chance.randint(3, 6))
+        referee = Referee(team, audit_at=chance.randint(3, 6))
         try:
             world.create_topic()
             world.create_archive()
@@ -92,5 +88,5 @@ class Sequence(NamedTuple):
             raise RuntimeError(f"{failure!r}\n{self._report(log)}") from failure
 
     def _report(self, log):
-        again = f"pytest tests/law/test_law.py --first-sequence {self.seed} --sequences 1 --events {self.events}"
+        again = f"pytest tests/law/test_law.py --first-sequence {self.seed} --sequences 1"
         return "\n".join([f"Seed {self.seed}: {self.event.name}, {self.shape}", *log, f"To run it again: {again}"])

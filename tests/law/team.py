@@ -116,7 +116,10 @@ class Team:
 
     def purge_oldest_day(self):
         day = min(map(self.truth.day, self.truth.history.values()))
-        for payment in [each for each in self.truth.history.values() if self.truth.day(each) == day]:
+        self.purge([each for each in self.truth.history.values() if self.truth.day(each) == day])
+
+    def purge(self, payments):
+        for payment in payments:
             self.delete(payment, "purge")
             self.truth.purged[payment.id] = payment
 

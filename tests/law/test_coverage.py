@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from law.sequences import SINKS, Sequence, events_of, traits_of
+from law.sequences import EVENTS, SINKS, Sequence, traits_of
 from law.shapes import SHAPES
 
 pytestmark = pytest.mark.quick
@@ -14,12 +14,11 @@ def traits_among(shapes):
     return {trait for shape in shapes for trait in [*traits_of(shape), ("sink", shape.sink)]}
 
 
-@pytest.mark.parametrize(("events", "count"), [("default", 200), ("all", 250)])
-def test_each_event_meets_each_trait_that_it_applies_to(events, count):
-    sequences = [Sequence.of(seed, events) for seed in range(count)]
+def test_each_event_meets_each_trait_that_it_applies_to():
+    sequences = [Sequence.of(seed) for seed in range(len(EVENTS) * 7)]
     shapes = [replace(shape, sink=sink) for shape in SHAPES for sink in set(SINKS)]
 
-    for event in events_of(events):
+    for event in EVENTS:
         met = [each.shape for each in sequences if each.event == event]
         assert traits_among(met) == traits_among(filter(event.applies_to, shapes)), event.name
 

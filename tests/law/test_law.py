@@ -9,13 +9,15 @@ BREAKAGES = {
     "matching": ("twinspark.run.state.state.State.overlap", lambda *_: (None, None), 1),
     "owner": ("twinspark.model.stored.Stored.fence", lambda *_: None, 3),
     "order": ("twinspark.model.clock.not_before", lambda clock, latest: clock, 4),
+    "segments": ("twinspark.model.days.purged_days", lambda *_: set(), 6),
+    "repairs": ("twinspark.run.stream.repairs.Repairs._why", lambda *_: "", 7),
 }
 
 
 def pytest_generate_tests(metafunc):
     if "sequence" in metafunc.fixturenames:
-        first, count, events = map(metafunc.config.getoption, ("first_sequence", "sequences", "events"))
-        sequences = [Sequence.of(seed, events) for seed in range(first, first + count)]
+        first, count = map(metafunc.config.getoption, ("first_sequence", "sequences"))
+        sequences = [Sequence.of(seed) for seed in range(first, first + count)]
         metafunc.parametrize(
             "sequence",
             [

@@ -1,15 +1,13 @@
 """What the totals should be, and when a run has cause to refuse. Plain Python, with nothing of twinspark's."""
 
-import itertools
 from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime, time, timedelta, timezone
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 LATENESS = timedelta(days=1)
-LONG_AGO = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
 
 class Payment(NamedTuple):
@@ -27,7 +25,6 @@ class Record:
     payment: Payment | None  # None cannot be decoded
     partition: int
     offset: int
-    newest_before: datetime  # the latest event time that had been sent
     is_gone: bool = False  # from the topic
     is_read: bool = False  # by a batch or a stream
     is_seen: bool = False  # by a whole batch
@@ -45,11 +42,10 @@ class Truth:
         self.factor, self.rates = 1, None
         self.has_key = shape.identity in ("key", "offsets")
         self.at_last_batch = {}  # the payments that a stream goes on from
-        self.history_end_at_last_batch = LONG_AGO
+        self.history_at_last_batch = {}
 
     def send(self, payment, partition):
-        newest = max((each.payment.at for each in self.payment_records()), default=LONG_AGO)
-        self.records.append(Record(payment, partition, self.ends[partition], newest))
+        self.records.append(Record(payment, partition, self.ends[partition]))
         self.ends[partition] += 1
 
     def expire(self, records):
@@ -67,7 +63,7 @@ class Truth:
             each.is_seen |= not each.is_gone
             each.was_in_history |= self.is_archived(each)
         self.at_last_batch = self.payments()
-        self.history_end_at_last_batch = max((each.at for each in self.history.values()), default=LONG_AGO)
+        self.history_at_last_batch = dict(self.history)
 
     def note_backfill(self, day):
         others = {id: each for id, each in self.at_last_batch.items() if self.day(each) != day}
@@ -106,26 +102,21 @@ class Truth:
                 )
         return dict(totals)
 
-    def _new_to_the_stream(self):
-        """Payments since the last batch: those that it must count, and those that it may find late."""
-        on_time, late = {}, {}
+    def totals_of_a_stream(self):
+        """If it runs no batch: the payments of the last one, and every payment that the topic has had since."""
+        new = {}
         for each in self.payment_records():
-            if not (each.payment.id in self.at_last_batch or (each.was_in_history and each.is_seen)):
-                if each.is_gone and each.payment.id not in self.payments() and not each.is_read:
-                    continue
-                newest = max(each.newest_before, self.history_end_at_last_batch)
-                (late if each.payment.at < newest - LATENESS else on_time)[each.payment.id] = each.payment
-        return list(on_time.values()), [each for id, each in late.items() if id not in on_time]
+            is_known = each.payment.id in self.at_last_batch or (each.was_in_history and each.is_seen)
+            if not (is_known or (each.is_gone and each.payment.id not in self.payments() and not each.is_read)):
+                new[each.payment.id] = each.payment
+        return self.totals([*self.at_last_batch.values(), *new.values()])
 
-    def has_late_records(self):
-        return bool(self._new_to_the_stream()[1])
-
-    def totals_of_a_stream(self, found_late):
-        """Each result that a stream may have, if it has said of so many records that they are late."""
-        on_time, late = self._new_to_the_stream()
-        sizes = range(max(0, len(late) - found_late), len(late) + 1)
-        counted = (chosen for size in sizes for chosen in itertools.combinations(late, size))
-        return [self.totals([*self.at_last_batch.values(), *on_time, *chosen]) for chosen in counted]
+    def has_day_that_shrank(self):
+        """By so much that it may be an accident."""
+        before, now = (
+            Counter(map(self.day, each.values())) for each in (self.history_at_last_batch, self.purged | self.history)
+        )
+        return any(count - now[day] > 2 and 2 * now[day] <= count for day, count in before.items())
 
     def may_need_key(self):
         if self.has_key or not self.shape.has_history:

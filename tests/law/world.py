@@ -2,8 +2,10 @@
 
 import copy
 import importlib
+import os
 from contextlib import closing, suppress
 from datetime import timezone
+from pathlib import Path
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -41,6 +43,10 @@ class World:
         self.factor, self.first_steps, self.has_topic, self.always_names_handover = 1, [], True, False
         self.window_zone = ZoneInfo(shape.zone if shape.is_daily and shape.zone else "UTC")
 
+    @property
+    def segments(self):
+        return Path(os.environ["TWINSPARK_HOME"]) / "state" / self.name
+
     def but(self, **changes):
         other = copy.copy(self)
         vars(other).update(changes)
@@ -53,12 +59,12 @@ class World:
         sources = {"live": Topic(self.topic, steps=parsing)} if self.has_topic else {}
         if shape.has_history:
             sources["history"] = JdbcTable(self.archive, connection=self.archive_connection)
-        if len(sources) == 2 and (self.always_names_handover or not (window or deduplicates)):
+        if shape.has_history and (self.always_names_handover or not (window or deduplicates)):
             sources["handover"] = "at"
         return Pipeline(
             self.name,
             **sources,
-            **self.key,
+            **(self.key if self.has_topic else {}),
             steps=[
                 *([steps.deduplicate("id", time="at")] if deduplicates else []),
                 *self.first_steps,

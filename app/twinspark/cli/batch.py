@@ -14,6 +14,7 @@ from twinspark.cli.results import outcome_of, print_result
 @click.option("--since", metavar="TIME", help="Write only the windows or rows from this event time on (ISO 8601).")
 @click.option("--until", metavar="TIME", help="Up to, and not including, this event time.")
 @click.option("--time", metavar="COL", help="The column of event time, where no step names one.")
+@click.option("--full", is_flag=True, help="Read all that the sources have, and not only what has changed.")
 @options.pruning
 @options.same_logic
 @options.max_rejects

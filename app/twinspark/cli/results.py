@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from twinspark.model.counts import Counts
     from twinspark.run.result import Result
 
+_CHANGES_SHOWN = 20
+
 
 def outcome_of(run: "Callable[[], Result]") -> "Result":
     """An incomplete result is printed too. The command then ends with `unless_incomplete`."""
@@ -36,11 +38,13 @@ def print_result(result: "Result", output_format: str, limit: int | None = None,
             )
         for line in result.plan:
             say(f"Plan: {line}")
+        _say_changes(result, "Would change")
         print_plan(
             result.planned,
             output_format,
             plan=result.plan,
             counts=result.counts.as_dict(),
+            **({"changes": [vars(each) for each in result.changes]} if result.changes else {}),
             **({"would_prune": doomed} if result.writes else {}),
         )
         return
@@ -55,7 +59,16 @@ def print_result(result: "Result", output_format: str, limit: int | None = None,
     report(result)
 
 
+def _say_changes(result: "Result", label: str) -> None:
+    for change in result.changes[:_CHANGES_SHOWN]:
+        say(f"{label}: {for_terminal(str(change))}")
+    if len(result.changes) > _CHANGES_SHOWN:
+        say(f"({_CHANGES_SHOWN} of {len(result.changes):,} changes; --format json has all)")
+
+
 def report(result: "Result") -> None:
+    for line in result.plan if result.has_reused else ():
+        say(f"Plan: {line}")
     say_counts(result.counts)
     report_rejects_and_writes(result)
 
@@ -69,12 +82,14 @@ def report_rejects_and_writes(result: "Result") -> None:
         say(f"To list the rejects: twinspark rejects {result.rejects_topic.removesuffix('.rejects')}")
     for write in result.writes:
         say(str(write))
+    _say_changes(result, "Changed")
 
 
 def writes_of(result: "Result") -> dict[str, Any]:
     """For JSON."""
     writes = [write.as_dict() for write in result.writes]
     found = {"writes": writes, "rejected_amounts": result.rejected_amounts, "problems": result.problems}
+    found |= {"changes": [vars(each) for each in result.changes], "plan": result.plan if result.has_reused else []}
     return {name: value for name, value in found.items() if value}
 
 

@@ -15,11 +15,13 @@ from twinspark.compile.amounts import prepare_amounts, summed_columns
 from twinspark.compile.apply import apply_steps
 from twinspark.compile.constraints import Constraints
 from twinspark.compile.counters import Counters
+from twinspark.compile.dating import add_days, skip_days
 from twinspark.compile.event_time import check_period
 from twinspark.compile.flow import Flow
 from twinspark.compile.identity import Matching
 from twinspark.compile.partials import Partials
 from twinspark.compile.sink_checks import check_all_columns
+from twinspark.compile.snapshots import LookedUp
 from twinspark.compile.step import Step
 from twinspark.compile.strict import failing_on_bad_records
 from twinspark.compile.summary import first_combining
@@ -57,6 +59,7 @@ class Compiled:
     partials: Partials
     is_local_in_time: bool  # a row depends only on the records of its own time or window
     copies_all_fields: bool  # a further field of the source would be a further column
+    lookups: list[LookedUp]
 
     @property
     def columns(self) -> list[str]:
@@ -126,12 +129,19 @@ def walk(flow: Flow, reader: Reader, steps: Sequence[Transform]) -> Iterator[int
     weighed: list[str] = []
     if flow.counters and flow.constraints.measuring.weighs_rejects:
         weighed = flow.counters.weighed = summed_columns(flow, flow.steps_to_come)
+    dating = flow.constraints.dating
+    if dating and dating.is_guessed:
+        add_days(flow, dating)
     for step in apply_steps(flow, reader.steps, "source step"):
         _offer_key(flow, reader, step)
         _note_amounts(flow, weighed)
     for position, step in enumerate(apply_steps(flow, steps)):
         _offer_key(flow, reader, step)
         _note_amounts(flow, weighed)
+        if dating and position == dating.step:
+            add_days(flow, dating)
+        if dating and position == (dating.step or 0):
+            skip_days(flow, dating)
         yield position
 
 
@@ -194,6 +204,7 @@ def compile_steps(
         partials=flow.partials,
         is_local_in_time=flow.is_mergeable and not flow.looks_across_rows and grain.kind != "totals",
         copies_all_fields=not (grain.is_aggregate or flow.has_chosen_columns),
+        lookups=flow.lookups,
     )
 
 

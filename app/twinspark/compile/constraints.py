@@ -8,6 +8,7 @@ from typing import Any
 from twinspark.compile.partials import Partials
 from twinspark.compile.snapshots import Snapshots
 from twinspark.model.coverage import FOREVER, Coverage
+from twinspark.model.days import Dating
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.sink import Writer
 from twinspark.model.units import parse_duration
@@ -44,6 +45,7 @@ class Constraints:
     adds_place: bool = True  # a table with no key gets each record's place as one
     # Set where the aggregate is to be computed in parts that can be merged: what it goes on from, if anything.
     continues: Partials | None = None
+    dating: Dating | None = None  # set where it is also computed for each segment
     snapshots: Snapshots | None = None  # with none, each lookup reads its source when it is applied
     compares_copies: bool = False  # a stream's state tells a copy that differs from an equal one
     percentile_shift: int = 0  # -1 or 1 asks for the least or greatest value that another run's estimate may have

@@ -9,6 +9,7 @@ from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampT
 from twinspark.compile.fields import Field
 from twinspark.compile.flow import Flow
 from twinspark.errors import DataError
+from twinspark.model.coverage import MICROSECOND
 from twinspark.spark.expressions import failure, text_of
 from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, PERIOD, TIME
 from twinspark.spark.versions.functions import try_cast
@@ -68,14 +69,18 @@ def use_event_time(
     flow.assign(TIME, as_timestamp(flow, field, [], flow.zones.get(name.lower(), zone), optional=False), field.path[:1])
     time, flow.event_time = F.col(TIME), field.name
     check_period(flow, field.name, time)
+    measures: dict[str, Column] = {}
     if flow.constraints.timing.max_future is not None:
         # One such record would move the watermark past every record that is yet to come.
         now = F.lit(flow.constraints.timing.replay_of) if flow.constraints.timing.replay_of else F.current_timestamp()
         horizon = _as_data(flow, now + F.lit(flow.constraints.timing.max_future))
         flow.reject_where(F.when(time > horizon, text_of(f"{name} is ", time, ", which is in the future")))
+        early_by = flow.constraints.timing.max_future // MICROSECOND
+        measures["retry_at"] = F.min(F.when(time > horizon, F.unix_micros(time) - early_by))
     if is_late is not None:  # for a stream that goes on from a baseline, whose watermark Spark does not know
         flow.keep_where(~is_late, "late")
-    flow.remove_dropped(**({} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")))
+    measures |= {} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")
+    flow.remove_dropped(**measures)
     if not flow.is_stream:
         return
     if flow.watermark is None:

@@ -14,6 +14,7 @@ from twinspark.compile.constraints import Constraints
 from twinspark.compile.counters import Counters
 from twinspark.compile.fields import Field, find_field
 from twinspark.compile.partials import Partials
+from twinspark.compile.snapshots import LookedUp
 from twinspark.errors import DataError, PipelineError
 from twinspark.model.counts import Outcome
 from twinspark.model.effect import Grain
@@ -46,6 +47,8 @@ class Flow:
         self.has_checked = False  # one of the user's steps may have rejected a row
         self.has_chosen_columns = False  # a further field of the source would not reach the result
         self.partials = Partials()  # what it leaves for another run
+        self.lookups: list[LookedUp] = []
+        self.is_dated = False  # no later step decides which day a row is of, or whether the source has it
         # False once a step has kept state, or looked across rows, in a way that no other run can carry on.
         self.is_mergeable = True
         self.looks_across_rows = False  # a function may have joined the rows to each other

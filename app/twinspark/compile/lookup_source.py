@@ -1,22 +1,28 @@
 """Reads the other side of a lookup: its keys, the time from which each row is in force, and its values."""
 
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StringType
 
 from twinspark.compile.apply import apply_steps
 from twinspark.compile.constraints import Constraints
+from twinspark.compile.dating import day_of
 from twinspark.compile.event_time import as_timestamp
 from twinspark.compile.flow import Flow
 from twinspark.compile.keys import KEY_COLUMN, reads_key
 from twinspark.compile.snapshots import Snapshot, Snapshots
 from twinspark.compile.strict import failing_on_bad_records
 from twinspark.config.settings import Settings
+from twinspark.model.coverage import FOREVER
 from twinspark.model.pipeline import is_change_log
 from twinspark.model.source import ReadRequest, Source
-from twinspark.spark.expressions import is_nested, numbered_from_newest, to_json
+from twinspark.spark.expressions import hash_of, is_nested, numbered_from_newest, sum_of_hashes, to_json
 from twinspark.spark.hidden_columns import ORIGIN
 
 FROM = "__from"
@@ -76,14 +82,30 @@ def take_snapshot(spark: SparkSession, source: Source, wanted: Wanted, settings:
         F.sum(sum((_size(value, each.dataType) for value, each in zip(plain, rows.schema, strict=True)), F.lit(0))),
         F.min(FROM),
         F.max(FROM),
-        # xxhash64 passes over a null, so a value could move to the next column unseen.
-        F.sum(F.shiftright(F.xxhash64(*plain, *(value.isNull() for value in plain)), 24).cast("decimal(18,0)")),
+        sum_of_hashes(hash_of(rows)),
     ).collect()[0]
     row_count, key_count, byte_count, first, last, digest = (value or 0 for value in measured)
     names = [each.name for each in fields]
     identity = (rows.schema.simpleString(), *names, row_count, digest)
     is_cut = bool(coverage.lost) and not reader.may_be_compacted()
     return Snapshot(reader.label, rows, names, identity, row_count, max(1, key_count), byte_count, first, last, is_cut)
+
+
+def digests_by_day(snapshot: Snapshot, zone: str) -> Callable[[int], int]:
+    """For any day, a digest of the rows that are in force during it."""
+    rows = snapshot.rows
+    in_order = Window.partitionBy(*(name for name in rows.columns if name.startswith("__key"))).orderBy(FROM)
+    last = F.greatest(F.col(FROM), F.lead(FROM, 1, FOREVER // 16).over(in_order) - 1)
+    spans = rows.select(hash_of(rows).alias("hash"), FROM, last.alias("last"))
+    days = spans.groupBy(day_of(F.col(FROM), zone), day_of(F.col("last"), zone))
+    found = days.agg(sum_of_hashes(F.col("hash"))).collect()
+    changes: Counter[int] = Counter()
+    for first_day, last_day, digest in found:
+        changes[first_day] += int(digest)
+        changes[last_day + 1] -= int(digest)
+    starts = sorted(changes)
+    sums = [0, *itertools.accumulate(changes[day] for day in starts)]
+    return lambda day: sums[bisect.bisect_right(starts, day)]
 
 
 def _latest(frame: DataFrame, key: list[Column]) -> DataFrame:

@@ -1,6 +1,7 @@
 """Aggregates that can be merged: what one run over records leaves, and how another run goes on from it."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pyspark.sql import Column, DataFrame
@@ -22,6 +23,10 @@ class Partials:
     result_types: dict[str, T.DataType] = field(default_factory=dict)
     keys: list[DataFrame] = field(default_factory=list)  # for each de-duplication, the keys that it has seen, with TIME
     places: DataFrame | None = None  # the partition and offset of each record that went into the totals
+    # Where the run stores segments. Each of these frames begins with the columns of SEGMENT:
+    segments: DataFrame | None = None  # the totals of its own records
+    own_keys: list[DataFrame] = field(default_factory=list)  # those of `keys` that its own records gave
+    merge: Callable[[DataFrame, Sequence[str]], DataFrame] | None = None  # adds totals up, apart by these columns
     # In microseconds. A record before `keys_from`, or for a window that ends by `closed_until`, is late.
     keys_from: int = -FOREVER
     closed_until: int = -FOREVER
@@ -56,6 +61,11 @@ def united(ours: DataFrame, theirs: DataFrame) -> DataFrame:
     """The rows of both, in types that lose no digit. Spark's own union would round."""
     types = {each.name: wider(each.name, each.dataType, theirs.schema[each.name].dataType) for each in ours.schema}
     return as_types(ours, types).unionByName(as_types(theirs, types))
+
+
+def all_united(frames: Iterable[DataFrame | None]) -> DataFrame | None:
+    given = [frame for frame in frames if frame is not None]
+    return functools.reduce(united, given) if given else None
 
 
 def as_types(frame: DataFrame, types: Mapping[str, T.DataType]) -> DataFrame:

@@ -19,12 +19,14 @@ from twinspark.compile.identity import compared_as, event_time_of, is_time, key_
 from twinspark.compile.step import Step, Trait, has_trait, holding
 from twinspark.compile.summary import first_combining
 from twinspark.errors import NotFoundError, PipelineError
+from twinspark.model.days import Dating
 from twinspark.model.identity import DAY, Identity
 from twinspark.model.pipeline import Pipeline
-from twinspark.model.source import Reader, Transform
+from twinspark.model.source import Reader, Transform, likeliest_time
 from twinspark.model.summary import Summary
 from twinspark.model.units import as_list
 from twinspark.spark.expressions import column, is_nested
+from twinspark.spark.hidden_columns import DAY as DAY_COLUMN
 from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, visible
 
 _OF_AN_ARCHIVE = (*PLACE, "_ts", "_key")
@@ -40,6 +42,7 @@ _NOTHING_NAMES_A_RECORD = (
 class Records:
     reader: Reader
     frame: DataFrame
+    dating: Dating | None = None
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,8 @@ def identities(
 ) -> Identities:
     steps = pipeline.steps[: first_combining(pipeline.steps) + 1]
     identity, parsing = _asked_for(pipeline, summary, history)
-    # A row that a check drops still shows that history has the record, so history goes without them.
-    unchecked = [_NOTHING if has_trait(step, Trait.ONLY_DROPS_ROWS) else step for step in steps]
-    stages = [_stages(*each, identity, parsing, constraints) for each in ((history, unchecked), (live, steps))]
+    sides = (history, _unchecked(pipeline)), (live, steps)
+    stages = [_stages(*each, identity, parsing, constraints) for each in sides]
     if identity.by == "place":
         return _by_place(identity, history, live, stages[0][0], stages[1][0])
     at = _first_settled(stages[0], stages[1], _names(identity))
@@ -86,8 +88,38 @@ def identities(
     return Identities(identity, *frames, stages[0][0].frame if has_function else None)
 
 
+def dating_for(pipeline: Pipeline, summary: Summary, records: Records, constraints: Constraints) -> Dating:
+    if summary.time:
+        identity, parsing = _with_time(Identity("time"), pipeline, summary)
+        stages = _stages(records, _unchecked(pipeline), identity, parsing, constraints)
+        at = _first_settled(stages, stages, [summary.time])
+        if (kind := stages[at].types.get(summary.time)) and (is_time(kind) or kind == StringType() or identity.formats):
+            return Dating(summary.time, identity.zone, tuple(identity.formats), at)
+    times = [name for name in visible(records.frame) if is_time(records.frame.schema[name].dataType)]
+    return Dating(None if records.reader.coverage().is_log else likeliest_time(times))
+
+
+def dated_rows(pipeline: Pipeline, records: Records, constraints: Constraints) -> tuple[DataFrame, Column]:
+    """A source's rows with their days, and whether it has each. It lacks those that its own steps leave out."""
+    assert records.dating
+    counters, is_there, left_out = Counters(), F.lit(True), list[int]()
+    flow = flow_of(records.reader, records.frame, replace(constraints, dating=records.dating), counters)
+    for position in walk(flow, records.reader, _unchecked(pipeline)):
+        left_out = counters.marks_of("filtered") if position == 0 else left_out
+        if position == (records.dating.step or 0):
+            break
+    if DROPPED_BY in flow.frame.columns:
+        is_there = F.coalesce(~F.col(DROPPED_BY).isin(-1, *left_out), is_there)
+    return flow.frame, is_there
+
+
+def _unchecked(pipeline: Pipeline) -> list[Transform]:
+    """The steps up to the first that combines records. A row that a check drops still shows that history has it."""
+    steps = pipeline.steps[: first_combining(pipeline.steps) + 1]
+    return [_NOTHING if has_trait(step, Trait.ONLY_DROPS_ROWS) else step for step in steps]
+
+
 def _asked_for(pipeline: Pipeline, summary: Summary, history: Records) -> tuple[Identity, Step | None]:
-    """Also the step that parses the event time. The matching parses it the same way, and so need not wait for it."""
     if pipeline.key:
         identity = Identity("key", dict.fromkeys(as_list(pipeline.key), "text"), is_users_own=True)
     elif {*PLACE} <= {*history.frame.columns} and not history.reader.coverage().is_log:
@@ -97,6 +129,11 @@ def _asked_for(pipeline: Pipeline, summary: Summary, history: Records) -> tuple[
         identity = Identity("deduplication" if key else "time", key)
     else:
         raise PipelineError(_NOTHING_NAMES_A_RECORD)
+    return _with_time(identity, pipeline, summary)
+
+
+def _with_time(identity: Identity, pipeline: Pipeline, summary: Summary) -> tuple[Identity, Step | None]:
+    """Also the step that parses the event time. The matching parses it the same way, and so need not wait for it."""
     identity, before = (
         replace(identity, time=summary.time, zone=summary.zone),
         pipeline.steps[: first_combining(pipeline.steps)],
@@ -130,7 +167,7 @@ def _stages(
     """One for each of these steps, the last of which combines records."""
     names, counters, stages = _names(identity), Counters(), list[_Stage]()
     wanted = {name.lower() for name in holding(names)}
-    flow = flow_of(records.reader, records.frame, constraints, counters)
+    flow = flow_of(records.reader, records.frame, replace(constraints, dating=records.dating), counters)
     for position in walk(flow, records.reader, steps):
         if position == 0 and DROPPED_BY in flow.frame.columns:  # what the source's own steps leave out, it lacks
             is_there = F.col(DROPPED_BY).isin(-1, *counters.marks_of("rejected"))
@@ -201,7 +238,7 @@ def _any_time(frame: DataFrame, is_topic: bool) -> Column:
 
 
 def _selected(frame: DataFrame, **values: Column) -> DataFrame:
-    return frame.select(*(value.alias(name) for name, value in values.items()))
+    return frame.select(*(value.alias(name) for name, value in values.items()), *({DAY_COLUMN} & {*frame.columns}))
 
 
 def _by_columns(frame: DataFrame, identity: Identity, is_topic: bool) -> DataFrame:

@@ -1,15 +1,16 @@
 """What a run's lookups have read. Each source is read once, so every pass over the records sees the same rows."""
 
+import hashlib
 import logging
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from typing import Literal
 
 from pyspark.sql import DataFrame
 
 from twinspark.backports import UTC
-from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.spark.errors import summary, translated_errors
 
@@ -28,6 +29,20 @@ class Snapshot:
     first: int  # the earliest and latest time from which a row is in force, in microseconds
     last: int
     has_lost_rows: bool  # retention has taken some
+
+
+@dataclass(frozen=True)
+class LookedUp:
+    """One step's use of a snapshot."""
+
+    snapshot: Snapshot
+    # What a change in it changes: which rows a day has, each day's result, only that of its own days, or the totals.
+    decides: Literal["days", "results", "its days", "totals"]
+
+
+def digest_of(lookups: Iterable[LookedUp]) -> str:
+    digests = [each.snapshot.digest for each in lookups]
+    return hashlib.sha256(repr(digests).encode()).hexdigest()[:16] if digests else ""
 
 
 @dataclass
@@ -84,10 +99,4 @@ class Snapshots:
         if held.failure:
             log.info("The lookup can read %s again", label)
         held.read_at, held.failure = datetime.now(UTC), ""
-        if snapshot.digest == held.snapshot.digest:
-            return None
-        warn(
-            "lookup-changed",
-            f"{label} has changed. Records that the stream has counted keep their old match until the next batch.",
-        )
-        return snapshot
+        return None if snapshot.digest == held.snapshot.digest else snapshot

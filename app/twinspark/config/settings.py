@@ -31,6 +31,7 @@ from twinspark.errors import SettingsError, did_you_mean
 VARIABLES = {
     "TWINSPARK_CONFIG": "The settings file. By default `twinspark.toml` in the working folder",
     "TWINSPARK_HOME": "For checkpoints, logs and the local stack's data. By default `~/.local/share/twinspark`",
+    "TWINSPARK_STATE": "The folder or Hadoop URL for segments, as `state` in the file. By default in the home folder",
     "TWINSPARK_LOG_FORMAT": "`json` for messages as JSON",
     "TWINSPARK_MAVEN_MIRROR": "The URL of a Maven repository to fetch jars from",
     "TWINSPARK_BUNDLE": "The default for `submit --bundle`",
@@ -58,6 +59,7 @@ class Settings:
     config: str | Path | None = None
     conf: Mapping[str, str] = field(default_factory=dict, repr=False)  # Spark settings
     local_only: bool = False  # ignore the environment and the file
+    state: str | Path | None = None  # where segments are kept
     _found: dict[tuple[str, str | None], Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def connection(self, kind: type[_C], name: str | None = None) -> _C:
@@ -82,6 +84,15 @@ class Settings:
         """Every configured JDBC connection. Their jars and dialect prefixes must be known before Spark starts."""
         names = self._names()
         return [self.connection(JdbcConnection, name) for name in names if self._own_address(JdbcConnection, name)]
+
+    def state_folder(self) -> str | None:
+        """None for the default."""
+        if self.state or self.local_only:
+            return str(self.state) if self.state else None
+        given = os.environ.get("TWINSPARK_STATE") or _resolve_references(self._file().get("state"))
+        if not isinstance(given, str | None):
+            raise SettingsError('state is a folder or a URL, and stands above the sections: state = "hdfs:///state"')
+        return given
 
     def spark_settings(self) -> dict[str, str]:
         """The user's own: the file's [spark] section, and `conf` over it."""
@@ -183,7 +194,7 @@ class Settings:
             content: dict[str, Any] = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise SettingsError(f"cannot read {path}: {error}") from None
-        known = [kind.kind for kind in _KINDS] + ["connections", "spark"]
+        known = [kind.kind for kind in _KINDS] + ["connections", "spark", "state"]
         for key in content.keys() - known:
             raise SettingsError(f'{path} has an unknown section "{key}".{did_you_mean(key, known)}')
         return content

@@ -10,6 +10,7 @@ from typing import Any
 from twinspark.model.coverage import FOREVER, Offsets
 from twinspark.model.identity import Identity
 from twinspark.model.offset_set import OffsetSet
+from twinspark.model.segment import TimeRange
 
 WHOLE = "all"  # in place of a backfill's range
 NEVER_WRITTEN = "the rest"  # what a backfill leaves out, where no whole batch has run yet
@@ -47,6 +48,15 @@ class Owner:
 
 
 @dataclass(frozen=True)
+class Saved:
+    """What a run knew of the pipeline's segments."""
+
+    name: str | None = None  # of their list, under the pipeline's folder in `state`
+    kept: TimeRange | None = None  # the times of records that only they have, and of which the topic shows no trace
+    is_complete: bool = False  # no stream has counted a record that they lack
+
+
+@dataclass(frozen=True)
 class WritingRun:
     """A run with this logic writes the sinks from now on. It fences off a stream with other logic."""
 
@@ -54,11 +64,14 @@ class WritingRun:
     owner: Owner
     logic: Logic
     source: dict[str, Any]  # the identity of the live source
+    saved: Saved = Saved()
     version: int = 1
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "WritingRun":
-        return replace(cls(**fields), owner=Owner(**fields["owner"]), logic=Logic(**fields["logic"]))
+        saved = Saved(**fields.get("saved", {}))
+        saved = replace(saved, kept=saved.kept and TimeRange(**fields["saved"]["kept"]))
+        return replace(cls(**fields), owner=Owner(**fields["owner"]), logic=Logic(**fields["logic"]), saved=saved)
 
 
 @dataclass(frozen=True)
@@ -131,6 +144,8 @@ class Baseline:
     # It is recorded before the sinks are written. These ranges are not known to be there until a note says so.
     unwritten: list[str] = field(default_factory=list)
     recorded_at: int = 0
+    lookups: str | None = None  # a digest of the rows that its lookups read
+    retry_at: int = FOREVER  # when a record that it rejected as being in the future no longer is
     version: int = 3
 
     @property
@@ -174,6 +189,7 @@ class BatchNote:
     counts: dict[str, int]
     range: str | None = None  # of a backfill
     problems: list[str] = field(default_factory=list)  # rows that it knows are not right
+    row_count: int = 0  # that it wrote
     version: int = 2
 
 

@@ -22,6 +22,7 @@ class Claim:
     shared: bool = False
     sources: str = ""  # their digests, from `ownership.digests_of`
     has_baseline: bool = False  # the pipeline has left one, at some time
+    history_from: int | None = None  # the earliest event time that it has counted from history
 
 
 Claims = Mapping[str, Claim]  # by the pipeline's name
@@ -33,7 +34,11 @@ def claims_from_json(stored: Mapping[str, Any]) -> dict[str, Claim]:
 
 
 def claims_as_json(claims: Claims) -> dict[str, Any]:
-    return {name: {field: value for field, value in vars(claim).items() if value} for name, claim in claims.items()}
+    defaults = vars(Claim())
+    return {
+        name: {field: value for field, value in vars(claim).items() if value != defaults[field]}
+        for name, claim in claims.items()
+    }
 
 
 def claims_in(comment: str | None) -> dict[str, Claim]:

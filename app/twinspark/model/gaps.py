@@ -9,10 +9,11 @@ from twinspark.model.segment import Missing, TimeRange, shown_time
 from twinspark.model.sources import Matches, SourceFacts
 
 _BETWEEN = "there is a gap between history and live data: "
-_ADVICE = (
-    "Add them to history, with the records that follow them. To write without them this time: --allow-partial. If "
-    "they are gone for good, or none is missing: --allow-partial --prune"
+FORGET_THEM = (
+    "To write without them this time: --allow-partial. If they are gone for good, or none is missing: "
+    "--allow-partial --prune"
 )
+_ADVICE = f"Add them to history, with the records that follow them. {FORGET_THEM}"
 
 
 def unbridged(live: SourceFacts, matches: Matches, earlier: Overlap | None) -> Offsets:

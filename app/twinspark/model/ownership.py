@@ -53,6 +53,7 @@ class Claimant:
     adopts: bool = False
     since: int = 0  # no write of this run is ranked by an earlier cut
     has_baseline: bool = False
+    history_from: int | None = None
 
     def differing_sources(self, claims: Claims) -> list[str]:
         """If there are any, the claim of this name is another pipeline's."""
@@ -68,7 +69,8 @@ class Claimant:
     def added_to(self, claims: Claims) -> dict[str, Claim]:
         held = self.own_claim(claims) or Claim(self.since)
         sources, has_baseline = digests_of(self.sources, held.sources), self.has_baseline or held.has_baseline
-        own = Claim(0 if self.adopts else held.since, self.shares, sources, has_baseline)
+        history_from = held.history_from if self.history_from is None else self.history_from
+        own = Claim(0 if self.adopts else held.since, self.shares, sources, has_baseline, history_from)
         return {**({} if self.adopts else claims), self.name: own}
 
 
@@ -83,6 +85,7 @@ class Scope:
     only_batch_rows: bool = False  # a stream may have written rows that the batch's source does not have yet
     is_time_guessed: bool = False  # the column may not be the event time, so it only ever keeps a row
     is_log: bool = False  # the source tells what it has lost, so none of its days is missing unnoticed
+    stored_from: int = FOREVER  # the days since are stored, so no purge explains a row that is not produced
 
     def is_earlier_run(self, row: StoredRow) -> bool:
         """Whether twinspark wrote the row from records that this batch would have seen too."""

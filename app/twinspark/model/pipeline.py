@@ -26,7 +26,8 @@ class Pipeline:
 
     `key` names the columns that say which record this is, in `history` and `live` alike. `handover` is the column of
     event time, where no step names it. `lateness` is how far a record may lag behind the newest one in a stream.
-    `max_rejects` is a number, or a share such as "0.5%".
+    `repair` is the least time between the batches that a stream runs to put its rows right, and None leaves those to
+    you. `max_rejects` is a number, or a share such as "0.5%".
     """
 
     name: str
@@ -38,6 +39,7 @@ class Pipeline:
     steps: Sequence[Transform] = ()
     sinks: Sequence[Sink] = ()
     lateness: str = "1 day"
+    repair: str | None = "1 minute"
     max_rejects: int | str | None = None
     rejects: Rejects = Rejects()
 
@@ -57,9 +59,11 @@ class Pipeline:
         for sink in self.sinks:
             if any(is_same_place(sink, source) for source in (self.history, self.live)):
                 raise PipelineError(f"{sink} is both a source and a sink, so the pipeline would read its own results.")
-        if (self.key or self.handover is not None) and not self.has_two_sources:
-            raise PipelineError("key= and handover= match two sources, so they need history= and a different live=.")
+        if self.key and not self.has_two_sources:
+            raise PipelineError("key= matches two sources, so it needs history= and a different live=.")
         parse_duration(self.lateness)
+        if self.repair is not None:
+            parse_duration(self.repair)
         RejectLimit.parse(self.max_rejects)
 
     def as_opened(self, given: Source | None, reader: Reader) -> "Pipeline":

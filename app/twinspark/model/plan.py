@@ -18,10 +18,7 @@ class Plan:
     closed_until: int = -FOREVER  # a record for a window that ends by then would be late
     has_all_layers: bool = True  # it reads all that the pipeline's other runs do
     batch_first: str = ""  # why a stream must run a batch before it starts
-
-    @property
-    def matches(self) -> bool:
-        return len(self.read) == 2
+    matches: bool = False  # it reads two sources, and counts each record once
 
     @property
     def gaps(self) -> list[Missing]:
@@ -37,7 +34,7 @@ class Plan:
 
     @property
     def _lacking(self) -> list[Missing]:
-        return [each for each in self.missing if each.kind != "purge" and each.times.start < each.times.end]
+        return [each for each in self.missing if each.kind in ("edge", "gap") and each.times.start < each.times.end]
 
     def standings(self, start: Any, end: Any) -> list[tuple[Any, Standing]]:
         """The first condition that holds gives a window's standing, and otherwise it is final.

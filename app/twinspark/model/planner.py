@@ -8,11 +8,13 @@ from twinspark.display.text import plural
 from twinspark.errors import PipelineError, ServerError, UsageError
 from twinspark.model.baseline import Baseline, lost_before
 from twinspark.model.coverage import FOREVER, Coverage, Offsets, SeenTimes, micros
-from twinspark.model.gaps import gaps
+from twinspark.model.gaps import FORGET_THEM, gaps
+from twinspark.model.identity import DAY
 from twinspark.model.plan import Plan
 from twinspark.model.segment import Missing, Segment, TimeRange, shown_time
 from twinspark.model.sources import SourceFacts, Sources
 from twinspark.model.stored import Stored
+from twinspark.model.stretches import StretchPlan
 from twinspark.model.summary import Layers, Summary
 
 _NOTHING_SEEN = SeenTimes()
@@ -23,6 +25,9 @@ class Asked:
     only: TimeRange | None = None  # a backfill's range
     allow_partial: bool = False
     prune: bool = False
+    judges: bool = True  # not a run that only stores segments
+    named: TimeRange | None = None  # the days that are to count as the sources have them now
+    agrees_with_sinks: bool = False  # no sink has a row that knows more than the run's own
     has_new_sinks: bool = False  # they are known to hold no row
     expects_baseline: bool = False  # the sinks say that a batch has left one
     # For a stream with no checkpoint:
@@ -32,6 +37,10 @@ class Asked:
     rebuild: bool = False
     sink_ids: list[str] = field(default_factory=list)
     has_run_batch: bool = False
+
+    @property
+    def forgets_gaps(self) -> bool:
+        return self.allow_partial and self.prune
 
 
 def choose(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked) -> Plan:
@@ -46,10 +55,24 @@ def choose(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked) ->
     else:
         plan = _from_one(pipeline, sources, stored, asked)
     has_totals = pipeline.rows_are in ("windows", "totals") and not asked.has_new_sinks
-    if stored.has_other_topic and live and has_totals and not plan.batch_first:
+    lost = _lost_with_the_topic(live, sources, stored, asked, plan) if live and has_totals else ()
+    earlier = sources.stretches.stored.missing if sources.stretches and sources.stretches.stored else ()
+    missing = (*lost, *(() if asked.forgets_gaps else earlier), *(sources.days.missing if sources.days else ()))
+    return plan if plan.batch_first else replace(plan, missing=(*missing, *plan.missing))
+
+
+def _lost_with_the_topic(
+    live: SourceFacts, sources: Sources, stored: Stored, asked: Asked, plan: Plan
+) -> Iterator[Missing]:
+    """What earlier runs have counted, where neither the topic's offsets nor this run's segments tell of it."""
+    kept, only = stored.saved.kept, asked.only or TimeRange()
+    if stored.has_other_topic and not (sources.has_stretches and stored.saved.is_complete):
         why = f"{live.label} was deleted and created again, so the result may lack records that earlier runs counted."
-        plan = replace(plan, missing=(Missing("purge", why=why), *plan.missing))
-    return plan
+        yield Missing("purge", why=why)
+    elif kept and only.overlaps(kept.start, kept.end) and not (sources.has_stretches or plan.baseline):
+        why = f"{live.label} has lost records that earlier batches counted, and that only their segments have."
+        advice = f"Those are of other steps, or are not in the folder that the setting state names. {FORGET_THEM}"
+        yield from () if asked.forgets_gaps else [Missing("gap", kept, why, advice, lasts=True)]
 
 
 def _refuse_parts_of_a_total(pipeline: Summary, is_live_alone: bool) -> None:
@@ -72,6 +95,31 @@ def _all_of(source: Literal["history", "live"], facts: SourceFacts, reason: str 
     return Segment(source, facts.label, reason, facts.coverage.start, facts.coverage.end)
 
 
+def _of_history(history: SourceFacts, sources: Sources) -> tuple[list[Segment], list[Segment]]:
+    """What is read of it, and what is reused."""
+    if sources.days is None:
+        return [_all_of("history", history)], []
+    days, reasons = sources.days, dict.fromkeys(reason for _, reason in sorted(sources.days.read.items()))
+    read = {reason: [day for day, own in days.read.items() if own == reason] for reason in reasons}
+    reused = {"unchanged": days.reused, "purged from it, so as they were stored": days.kept}
+
+    def segments(by_reason: Mapping[str, list[int]]) -> list[Segment]:
+        return [Segment("history", history.label, why, days=tuple(own)) for why, own in by_reason.items() if own]
+
+    return segments(read), segments(reused)
+
+
+def _of_topic(topic: SourceFacts, sources: Sources, reason: str = "") -> tuple[list[Segment], list[Segment]]:
+    stretches = sources.stretches
+    reason = reason or (stretches.reason if stretches else "all that it has")
+    read = _all_of("live" if sources.live else "history", topic, reason)
+    if not (stretches and stretches.stored):
+        return [read], []
+    days = tuple(stretches.stored.days_before(stretches.start))
+    reused = replace(read, reason="the records before those, as they were stored", start={}, end={}, days=days)
+    return [replace(read, start=stretches.start)], [reused] if days else []
+
+
 def continuing(baseline: Baseline, live: SourceFacts) -> Plan:
     stored = Segment("live", live.label, f"the baseline of {shown_time(baseline.cut_at)}", end=baseline.cut)
     rest = Segment("live", live.label, "after the baseline", baseline.cut, live.coverage.end)
@@ -92,6 +140,7 @@ def _for_stream(pipeline: Summary, live: SourceFacts, stored: Stored, asked: Ask
             "the sinks have rows of other steps": stored.fence(),
             "it needs history": not fits and pipeline.layers is Layers.MATCHED,
             "the topic may have lost records": not fits and (coverage.lost or live.may_be_compacted),
+            "the topic was created again": not fits and (stored.has_other_topic or stored.saved.kept),
         }
         is_served = bool(stored.sinks) or pipeline.layers is Layers.MATCHED
         why = next((why for why, holds in reasons.items() if holds), "")
@@ -141,9 +190,14 @@ def _from_one(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked)
     coverage, seen, lateness = source.coverage, source.times or _NOTHING_SEEN, pipeline.lateness
     has_all_layers = pipeline.layers is Layers.ONE
     is_continued = pipeline.has_baselines and has_all_layers and sources.history is None
-    earlier = stored.best(coverage.lost) if is_continued and pipeline.rows_are == "totals" and coverage.lost else None
+    has_lost = bool(coverage.lost or stored.saved.kept) and not sources.has_stretches
+    earlier = stored.best(coverage.lost) if is_continued and pipeline.rows_are == "totals" and has_lost else None
     if earlier and not earlier.is_partial:
         return continuing(earlier, source)
+    if sources.days:
+        return _from_days(pipeline, source, sources, asked)
+    if sources.stretches and sources.has_stretches:
+        coverage = replace(coverage, lost=sources.stretches.unseen)
 
     # Such a batch has seen all that a stream has, so an open window goes to whichever of them looked last.
     is_whole_log = coverage.is_log and has_all_layers and not coverage.is_selection
@@ -159,13 +213,48 @@ def _from_one(pipeline: Summary, sources: Sources, stored: Stored, asked: Asked)
         long_ago = -FOREVER if pipeline.has_live else micros(coverage.cut_at) - lateness
         closed_until = max(closed_until, min(asked.only.end, long_ago))
     missing = list(_lost_beginning(pipeline, source, coverage.lost, whole_from))
+    if sources.stretches:
+        missing = list(_lost_unread(pipeline, source, sources.stretches, stored, asked, missing))
     if not is_whole_log and seen.last is not None:
         missing.append(Missing("edge", TimeRange(start=closed_until)))
     if sources.history is None and not has_all_layers and pipeline.rows_are == "totals":
         why = "without its history, the live topic holds only a part of the total."
         missing.insert(0, Missing("gap", why=why, advice="Leave out --from-live."))
-    read = _all_of("history" if sources.history else "live", source)
-    return Plan((read,), missing=tuple(missing), closed_until=closed_until, has_all_layers=has_all_layers)
+    read, reuse = _of_topic(source, sources)
+    return Plan(tuple(read), tuple(reuse), tuple(missing), closed_until=closed_until, has_all_layers=has_all_layers)
+
+
+def _lost_unread(
+    pipeline: Summary, topic: SourceFacts, stretches: StretchPlan, stored: Stored, asked: Asked, found: list[Missing]
+) -> Iterator[Missing]:
+    """`found` is what the topic would lack if nothing were stored but its offsets."""
+    for each in found if not (asked.forgets_gaps and (stretches.stored or pipeline.rows_are == "totals")) else ():
+        latest = micros(topic.coverage.cut_at) + pipeline.lateness
+        each = replace(
+            each, lasts=True, times=TimeRange(end=min(each.times.end, latest)) if each.kind == "edge" else each.times
+        )
+        if stretches.stored is None:
+            yield each
+            continue
+        cut = stretches.stored.cut
+        lost = "; ".join(f"partition {p}, offsets {cut.get(p, 0)} to {at - 1}" for p, at in stretches.unseen.items())
+        why = f"{topic.label} has lost records that no batch has read: {lost}."
+        if each.kind == "gap":
+            yield replace(each, why=why, advice=FORGET_THEM)
+            continue
+        yield replace(each, why="", times=replace(each.times, start=stretches.closed_until))
+        if stored.saved.is_complete or not pipeline.has_live:  # otherwise a stream's rows have them
+            yield Missing("purge", why=why, advice="To write the windows without them: --allow-partial")
+
+
+def _from_days(pipeline: Summary, history: SourceFacts, sources: Sources, asked: Asked) -> Plan:
+    """No stream adds to a table's last window, so a later batch's row is all that can replace it."""
+    read, reuse = _of_history(history, sources)
+    times, missing = sources.history_times, list(_lost_oldest(pipeline, history, sources, asked))
+    first = (history.times or _NOTHING_SEEN).first
+    if times and first is not None and history_from(sources, asked, pipeline.rows_are) != times.start:
+        missing.append(Missing("edge", TimeRange(end=min(first, asked.only.start) if asked.only else first)))
+    return Plan(tuple(read), tuple(reuse), tuple(missing), closed_until=FOREVER)
 
 
 def _whole_from(
@@ -186,32 +275,55 @@ def _whole_from(
 
 def history_from(sources: Sources, asked: Asked, rows_are: str) -> int | None:
     """Where history is known to have begun. None if the sinks may have counted records from before it."""
-    assert sources.live and sources.matches
-    known, times = sources.earlier.history_from if sources.earlier else None, sources.matches.history_times
-    first = times.start if times else None
-    is_vouched_for = asked.only and first is not None and asked.only.start <= first < asked.only.end
-    if is_vouched_for or (asked.allow_partial and (rows_are == "totals" or asked.prune or first is None)):
+    known, times, days = sources.history_from, sources.history_times, sources.days
+    first, named = times.start if times else None, asked.only or asked.named
+    is_vouched_for = named and first is not None and named.start <= first < named.end
+    is_accepted = asked.allow_partial and (rows_are == "totals" or asked.prune or first is None)
+    if is_vouched_for or is_accepted or (asked.prune and first is None and not sources.live):
         return first
     if known is None:
         # An archive with offsets has all that the topic has lost, or else there is a gap.
-        has_all = not sources.live.coverage.lost or sources.matches.archived_unseen is not None
-        return first if has_all or rows_are == "totals" or asked.has_new_sinks else None
+        has_all = (
+            sources.live
+            and sources.matches
+            and (not sources.live.coverage.lost or sources.matches.archived_unseen is not None)
+        )
+        return first if has_all or rows_are == "totals" or asked.has_new_sinks or asked.agrees_with_sinks else None
+    has_judged = days and days.was_first is not None and days.was_first <= known  # each day, as it was stored
+    if has_judged or (days and days.is_guessed and first is not None and first // DAY == known // DAY):
+        return first
     return known if first is None else min(known, first)
+
+
+def _lost_oldest(pipeline: Summary, history: SourceFacts, sources: Sources, asked: Asked) -> Iterator[Missing]:
+    began, times = history_from(sources, asked, pipeline.rows_are), sources.history_times
+    is_unknown = sources.days and sources.days.stored and times is None
+    if (
+        began is not None
+        and not is_unknown
+        and (times is None or (times.start > began and pipeline.rows_are == "totals"))
+    ):
+        why = f"{history.label} has lost its beginning since the last batch, so the result lacks those records."
+        advice = (
+            "Their segments are of other steps, or are not in the folder that the setting state names. "
+            "To go on without them: --allow-partial"
+        )
+        yield Missing("purge", why=why, advice=advice)
 
 
 def _matched(
     pipeline: Summary, history: SourceFacts, live: SourceFacts, sources: Sources, stored: Stored, asked: Asked
 ) -> Plan:
-    plan = Plan((_all_of("history", history), _all_of("live", live, "the records that history lacks")))
+    read, reuse = _of_history(history, sources)
+    unmatched, expired = _of_topic(live, sources, "the records that history lacks")
+    plan = Plan((*read, *unmatched), (*reuse, *expired), matches=True)
     if (matches := sources.matches) is None:
         return plan
     seen, coverage, earlier = history.times or _NOTHING_SEEN, history.coverage, sources.earlier
-    missing = [] if asked.allow_partial and asked.prune else [*gaps(history, live, matches, earlier, pipeline.lateness)]
+    missing = [] if asked.forgets_gaps else [*gaps(history, live, matches, earlier, pipeline.lateness)]
     missing = [each for each in missing if (asked.only or TimeRange()).overlaps(each.times.start, each.times.end)]
-    times, began = matches.history_times, earlier.history_from if earlier else None
-    if began is not None and (times is None or (times.start > began and pipeline.rows_are == "totals")):
-        why = f"{history.label} has lost its beginning since the last batch, so the result lacks those records."
-        missing.append(Missing("purge", why=why, advice="If that is meant: --allow-partial"))
+    times = matches.history_times
+    missing += _lost_oldest(pipeline, history, sources, asked)
     if matches.newly_unmatched and not asked.prune:
         why = (
             f"history is read or matched in another way now, and {plural(matches.newly_unmatched, 'record')} of "

@@ -1,9 +1,10 @@
 """What a source is. To add one, describe it with `Source` or `LiveSource`, and subclass `Reader` or `LiveReader`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from twinspark.errors import UsageError
 from twinspark.model import clock
@@ -43,6 +44,7 @@ class Presum:
     fields: list[str]
     summed: list[str]
     is_counted: bool  # the aggregate also has a count
+    keeps_stretches: bool = False  # only rows of one stretch and day are merged, and they keep its first place
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,27 @@ class TimesWanted:
     start: int
     end: int
     with_ends: int | None  # if set, also the source's first records, and those within so long of its last
+    column: str | None = None  # the source's own, if the steps take it as it is
+
+
+@dataclass(frozen=True)
+class PartsWanted:
+    """A reader that has `fingerprints` reads only these parts, and gives each row the name of its own in PART."""
+
+    time: str | None  # the column of event time, which the source may lack
+    names: frozenset[str] | None = None  # by default all
+
+
+class Fingerprint(NamedTuple):
+    text: str  # differs when the part's rows do
+    rows: int | None = None  # where that is known
+
+
+def likeliest_time(names: Sequence[str], named: str | None = None) -> str | None:
+    """Of a source's columns of times. That of a row's last change would move it from day to day."""
+    lasting = (name for name in names if not re.search("updat|modif|chang|edit|sync|load|last", name, re.IGNORECASE))
+    wanted = (name for each in (named, "_ts") for name in names if name.lower() == str(each).lower())
+    return next(wanted, None) or next(lasting, None)
 
 
 @dataclass(frozen=True)
@@ -66,6 +89,7 @@ class ReadRequest:
     # Which records of a log count: every one, those that were not deleted, or each key's latest. By default as it says.
     changes: Literal["every", "undeleted", "latest"] | None = None
     times: TimesWanted | None = None  # only for a reader that `skips_by_time`
+    parts: PartsWanted | None = None
 
 
 @dataclass(frozen=True)
@@ -83,7 +107,9 @@ class Reader(ABC):
     # A frame may have the hidden columns DROPPED_BY, REASON and ORIGIN. DROPPED_BY is then an index into this.
     outcomes: tuple[Outcome, ...] = ()
     deleting_marks: tuple[int, ...] = ()  # for a change log: the values of DROPPED_BY that leave a key with no row
-    skips_by_time = False  # it can leave records out by their event time, and then gives each row a PERIOD
+    skips_by_time = False  # it can leave records out by their event time, and may then give each row a PERIOD
+    has_day_parts = False  # each of its parts is named by the number of a day in UTC
+    is_cheap_to_read_again = False  # so a run that passes over it twice keeps no copy
 
     def __init__(self, source: Source, steps: Sequence[Transform] = ()) -> None:
         refuse_unused_arguments(source, "source")
@@ -95,6 +121,14 @@ class Reader(ABC):
     @abstractmethod
     def read(self, spark: "SparkSession", request: ReadRequest) -> "DataFrame":
         """A row for each record."""
+
+    def fingerprints(self, spark: "SparkSession", time: str | None) -> dict[str, Fingerprint] | None:
+        """For each part that it can read by itself, by its name. None where a change shows only in its rows."""
+        return None
+
+    def hold(self, records: "DataFrame") -> "DataFrame":
+        """The records as they are when they are first used, however often that is."""
+        return records.localCheckpoint(eager=False)
 
     def coverage(self) -> Coverage:
         return Coverage(self.cut_at)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 from twinspark.model.baseline import Overlap
 from twinspark.model.coverage import Coverage, SeenTimes
+from twinspark.model.days import DayPlan
 from twinspark.model.offset_set import OffsetSet
 from twinspark.model.segment import TimeRange
+from twinspark.model.stretches import StretchPlan
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Matches:
     expired: int = 0  # records that only the topic had, and that it has lost
     expired_times: TimeRange = field(default_factory=TimeRange)
     expired_example: str = ""
+    caught_up: frozenset[int] = frozenset()  # the days of such records that are stored, and that history now has
 
 
 @dataclass(frozen=True)
@@ -43,3 +46,15 @@ class Sources:
     live: SourceFacts | None = None
     earlier: Overlap | None = None
     matches: Matches | None = None
+    days: DayPlan | None = None  # set where history's days are stored
+    stretches: StretchPlan | None = None  # and where a topic's are
+    history_from: int | None = None  # where earlier batches have seen history begin
+
+    @property
+    def history_times(self) -> TimeRange | None:
+        return self.matches.history_times if self.matches else self.days.times if self.days else None
+
+    @property
+    def has_stretches(self) -> bool:
+        """Whether it goes on from those that are stored."""
+        return bool(self.stretches and self.stretches.stored)

@@ -17,6 +17,7 @@ class Fate(enum.Enum):
     STAYS = enum.auto()  # it is another run's to judge
     OLDER = enum.auto()  # it may be of records that the source has lost, as in a purge of its oldest ones
     NEWER = enum.auto()  # of a time after all that it has: history may have been cut short
+    UNFINISHED = enum.auto()  # its window was open, and the batch has only a part of it
     UNCLAIMED = enum.auto()  # twinspark wrote it, but nothing says for which pipeline
     FOREIGN = enum.auto()  # something else wrote it
 
@@ -79,7 +80,7 @@ class Pruning:
             return Fate.GOES if is_known else Fate.STAYS
         if time is None:
             return Fate.GOES if is_known or self.prune else Fate.OLDER
-        if produced.has_rows and time < produced.first:
+        if produced.has_rows and time < produced.first and not (is_known and time >= self.scope.stored_from):
             return Fate.OLDER if is_known or not is_log else Fate.STAYS
         if is_known:
             is_newer = time // _DAY > produced.last // _DAY and not (produced.has_windows or self.scope.is_time_guessed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from twinspark.model.baseline import NEVER_WRITTEN, WHOLE, Baseline, BatchNote, Logic, TimeBound, WritingRun
+from twinspark.model.baseline import NEVER_WRITTEN, WHOLE, Baseline, BatchNote, Logic, Saved, TimeBound, WritingRun
 from twinspark.model.coverage import FOREVER, Offsets, moment_of
 
 _LONGEST_WRITE = timedelta(minutes=30)
@@ -38,6 +38,11 @@ class Stored:
     def latest_baseline(self) -> Baseline | None:
         """Whatever its steps."""
         return next(reversed(self.baselines or self.inherited), None)
+
+    @property
+    def saved(self) -> Saved:
+        runs = self.runs or [each.run for each in self.inherited]
+        return runs[-1].saved if runs else Saved()
 
     @property
     def unwritten(self) -> list[str]:

@@ -24,6 +24,8 @@ class Summary:
     time: str | None = None  # the column of event time
     zone: str = "UTC"  # of its values that have no offset
     deduplicates_by: tuple[str, ...] = ()
+    needs_time: bool = False  # a record that lacks it is rejected
+    has_segments: bool = False  # its result is a merge of days, as far as the built-in steps tell
     # Until the steps are compiled, these go by the built-in steps alone:
     rows_are: Literal["records", "filled", "windows", "totals"] = "records"
     is_mergeable: bool = True  # another run can add to its aggregate

@@ -9,6 +9,7 @@ from typing import Any
 from twinspark.display.text import plural
 from twinspark.errors import DataError
 from twinspark.model.counts import Counts, Outcome
+from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Effect
 from twinspark.model.reject_limit import Amounts
 
@@ -75,6 +76,11 @@ def amounts(names: Sequence[str], places: Sequence[CounterPlace], readings: Read
         )
         for position, name in enumerate(names)
     }
+
+
+def retry_at(readings: Readings) -> int:
+    """When the first record that was rejected as being in the future no longer is, in microseconds."""
+    return min((each["retry_at"] for each in readings.values() if each.get("retry_at") is not None), default=FOREVER)
 
 
 def unread_fields(places: Sequence[CounterPlace], readings: Readings) -> tuple[int, list[str]]:

@@ -82,7 +82,17 @@ def name_after(sink: Sink) -> str:
     return re.sub(r"[^\w.-]|^\W", "_", str(sink).split(":", 1)[-1], flags=re.ASCII)
 
 
-_RUN_OPTIONS = ("spark", "settings", "dry_run", "max_rejects", "allow_partial", "evolve_schema", "prune", "adopt")
+_RUN_OPTIONS = (
+    "spark",
+    "settings",
+    "dry_run",
+    "max_rejects",
+    "allow_partial",
+    "evolve_schema",
+    "prune",
+    "adopt",
+    "full",
+)
 
 
 def aggregate(source: str | Source, **options: Any) -> Result:

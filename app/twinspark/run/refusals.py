@@ -16,7 +16,7 @@ from twinspark.model.tally import Readings, refuse_surprises, tally, unread_fiel
 
 def refuse_missing(missing: Sequence[Missing], is_allowed: bool) -> None:
     for each in missing:
-        if each.kind != "edge" and not is_allowed:
+        if each.kind == "loss" or (each.kind != "edge" and not is_allowed):
             raise PartialDataError(f"{each.why}\nNothing was written. {each.advice}")
     for each in (each for each in missing if each.why):
         warn("partial-source", each.why)

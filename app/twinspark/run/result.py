@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from twinspark.config.notices import Notice
 from twinspark.display.html import table_html
 from twinspark.errors import IncompleteError
+from twinspark.model.changes import Change
 from twinspark.model.counts import Counts, Reject
 from twinspark.model.writes import WriteReport
 from twinspark.spark.errors import translated_errors
@@ -38,11 +39,16 @@ class Result:
     planned: list[str] = field(default_factory=list)  # what was created or, in a dry run, would be
     plan: list[str] = field(default_factory=list)  # what the run reads, reuses and lacks
     writes: list[WriteReport] = field(default_factory=list)  # what each sink did with the rows
+    changes: list[Change] = field(default_factory=list)  # to rows that were settled, up to 10,000 for each sink
     rejected_amounts: dict[str, Decimal] = field(default_factory=dict)  # left out of each summed column, where known
     warnings: list[Notice] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why some served rows are known not to be right
 
     _release: Callable[[], object] = lambda: None
+
+    @property
+    def has_reused(self) -> bool:
+        return any(line.startswith("reuse ") for line in self.plan)
 
     def unless_incomplete(self) -> "Result":
         if self.problems:
@@ -86,7 +92,11 @@ class Result:
 
     def _repr_html_(self) -> str:
         more = f"<p>{SHOWN_ROWS} of {self.row_count:,} rows</p>" if self.row_count > SHOWN_ROWS else ""
-        notes = [*map(str, self.writes), *self.problems, *(each.message for each in self.warnings)]
+        notes = [
+            *map(str, [*self.writes, *self.changes[:SHOWN_ROWS]]),
+            *self.problems,
+            *(each.message for each in self.warnings),
+        ]
         writes = "".join(f"<p>{escape(note)}</p>" for note in notes)
         return table_html(self.columns, self.tuples(SHOWN_ROWS)) + more + self.counts._repr_html_() + writes
 

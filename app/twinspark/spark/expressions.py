@@ -100,6 +100,19 @@ def record_count(frame: DataFrame, where: Column | None = None) -> Column:
     return F.coalesce(F.sum(counted), F.lit(0)) if WEIGHT in frame.columns else F.count(counted)
 
 
+def hash_of(frame: DataFrame) -> Column:
+    """Of a row's visible values. xxhash64 passes over a null, so a value could move to the next column unseen."""
+    fields = [frame.schema[name] for name in visible(frame)]
+    plain = [to_json(column(each.name)) if is_nested(each.dataType) else column(each.name) for each in fields]
+    return F.xxhash64(F.lit(0), *plain, *(value.isNull() for value in plain))
+
+
+def sum_of_hashes(hashes: Column) -> Column:
+    """The aggregate. It adds the halves apart, since whole numbers are quicker than decimals and may not overflow."""
+    high, low = F.sum(F.shiftright(hashes, 32)), F.sum(hashes.bitwiseAND(2**32 - 1))
+    return high.cast("decimal(20,0)") * 2**32 + low
+
+
 def row_as_origin(frame: DataFrame) -> Column:
     """ORIGIN for a row that has no place in a topic: its values, as JSON."""
     return F.struct(

@@ -21,9 +21,14 @@ GROUP = "__group"  # the rows that a stream writes again together
 PERIOD = "__period"  # [start, end]: the event times that a source goes by when it skips this row's neighbours
 VERSION = "__version"  # a hash that tells apart the copies of a record
 AMOUNTS = "__amounts"  # the values that the pipeline will sum, as they first could be read
+PART = "__part"  # what the source has read the row from, such as its file
+DATED_AT = "__dated_at"  # the time that gives a row its DAY, in microseconds
+DAY = "__day"  # that of the row's segment
+STRETCH_PARTITION, STRETCH_OFFSET = "__stretch_partition", "__stretch_offset"  # with DAY, a topic's segment
+SEGMENT = (DAY, STRETCH_PARTITION, STRETCH_OFFSET)
 HIDDEN = (
     *(DROPPED_BY, REASON, ORIGIN, KEY, UNREAD, WEIGHT, RECORD_ID, ROW_ID),
-    *(TIME, WINDOW, GROUP, PERIOD, VERSION, AMOUNTS, RANK),
+    *(TIME, WINDOW, GROUP, PERIOD, VERSION, AMOUNTS, RANK, PART, DATED_AT, DAY),
 )
 
 

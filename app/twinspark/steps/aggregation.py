@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, DoubleType, FloatType, LongType, NumericType, StringType
 
 from twinspark.compile import sketches
+from twinspark.compile.dating import segment_columns
 from twinspark.compile.flow import Flow
 from twinspark.compile.measures import Measure, find_measures
 from twinspark.compile.partials import Partials, finished, merged, parts_of, united, wider
@@ -19,7 +20,7 @@ from twinspark.model.coverage import FOREVER
 from twinspark.model.effect import Grain
 from twinspark.model.units import Names, as_list
 from twinspark.spark.expressions import column, columns, failure, record_count, text_of
-from twinspark.spark.hidden_columns import ORIGIN, WEIGHT, WINDOW
+from twinspark.spark.hidden_columns import ORIGIN, SEGMENT, WEIGHT, WINDOW
 
 _FUNCTIONS: dict[str, Callable[[Column], Column]] = {"sum": F.sum, "avg": F.avg, "min": F.min, "max": F.max}
 _A_NUMBER = r"^\s*[-+]?(0|[1-9]\d*)(\.\d+)?\s*$"
@@ -138,23 +139,36 @@ def _in_parts(
             parts |= parts_of(measure.function, measure.name, weight if value is None else value, kind)
     # A record brings a single value, and a row of an earlier run a sketch.
     singles = {measure: value for measure, value in values.items() if measure.is_sketched and value is not None}
+    segment = segment_columns(flow)
     rows = flow.frame.select(
+        *segment,
         *grouping,
         *(value.alias(name) for name, value in parts.items()),
         *(F.lit(None).cast("binary").alias(f"sketch:{each.name}") for each in singles),
         *(value.alias(f"single:{each.name}") for each, value in singles.items()),
     )
-    keys = rows.columns[: len(grouping)]
+    keys, single_names = rows.columns[len(segment) :][: len(grouping)], [f"single:{each.name}" for each in singles]
+    no_singles = {name: F.lit(None).cast(rows.schema[name].dataType) for name in single_names}
+
+    def merge(frame: DataFrame, apart_by: Sequence[str] = ()) -> DataFrame:
+        frame = frame if {*single_names} <= {*frame.columns} else frame.withColumns(no_singles)
+        sketched = (
+            sketches.sketch(m.function, column(f"single:{m.name}"), column(f"sketch:{m.name}")).alias(
+                f"sketch:{m.name}"
+            )
+            for m in singles
+        )
+        return frame.groupBy(*columns([*apart_by, *keys])).agg(*merged(list(parts)), *sketched)
+
     if ORIGIN in flow.frame.columns and not flow.origin_lost_in:
         flow.partials.places = flow.frame.select(f"{ORIGIN}.partition", f"{ORIGIN}.offset")
+    if segment:
+        segments = flow.partials.segments = merge(rows, SEGMENT)
+        rows, flow.partials.merge = segments.drop(*SEGMENT).withColumns(no_singles), merge
+        flow.partials.places = segments.select(*SEGMENT[1:]).toDF("partition", "offset")  # as those are cached
     if earlier.totals is not None:
-        no_singles = (F.lit(None).alias(f"single:{each.name}") for each in singles)
-        rows = united(rows, earlier.totals.select("*", *no_singles).toDF(*rows.columns))
-    sketched = (
-        sketches.sketch(m.function, column(f"single:{m.name}"), column(f"sketch:{m.name}")).alias(f"sketch:{m.name}")
-        for m in singles
-    )
-    totals = flow.partials.totals = rows.groupBy(*columns(keys)).agg(*merged(list(parts)), *sketched)
+        rows = united(rows, earlier.totals.withColumns(no_singles).toDF(*rows.columns))
+    totals = flow.partials.totals = merge(rows)
     own = {measure.name: plain.schema[measure.name].dataType for measure in values}
     types = {name: wider(name, kind, earlier.result_types.get(name, kind)) for name, kind in own.items()}
     flow.partials.result_types = types

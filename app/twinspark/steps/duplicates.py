@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, NumericType
 
 from twinspark.compile.amounts import amounts_to_come
+from twinspark.compile.dating import segment_columns
 from twinspark.compile.event_time import use_event_time
 from twinspark.compile.flow import Flow
 from twinspark.compile.mentions import columns_in_use
@@ -73,6 +74,7 @@ def deduplicate(flow: Flow, by: Names, *, time: str) -> None:
     if earlier:
         own = flow.frame.select(*key, VERSION)
         flow.partials.keys.append(own if seen is None or flow.is_stream else united(own, seen))
+        flow.partials.own_keys.append(flow.frame.select(*segment_columns(flow), *key, VERSION))
     flow.frame = flow.frame.drop(*key, VERSION, _DIFFERS)
     if flow.counters and flow.is_counting:
         flow.counters.deduplicates = True

@@ -14,7 +14,7 @@ from twinspark.compile.fields import Field
 from twinspark.compile.flow import Flow
 from twinspark.compile.lookup_source import FROM, Wanted, key_name, take_snapshot, value_name
 from twinspark.compile.partials import wider
-from twinspark.compile.snapshots import Snapshot, Snapshots
+from twinspark.compile.snapshots import LookedUp, Snapshot, Snapshots
 from twinspark.compile.step import Trait, step_that
 from twinspark.compile.values import MONEY, convert
 from twinspark.errors import DataError, SchemaError
@@ -87,11 +87,21 @@ def lookup(
 
     inputs = [each.path[0] for each in (*keys, time) if each]
     moment = F.unix_micros(as_timestamp(flow, time, [], zone, optional=False)) if time else F.lit(0)
+    flow.lookups.append(_use_of(flow, snapshot, time, zone))
     _join(flow, snapshot, keys, moment)
     _judge(flow, snapshot, keys, time, missing, inputs)
     for position, name in enumerate(names):
         flow.assign(name, F.col(value_name(position)), inputs)
     flow.frame = flow.frame.drop(*snapshot.rows.columns, _UNTIL, _SLICE, _HAS_RIVAL)
+
+
+def _use_of(flow: Flow, snapshot: Snapshot, time: Field | None, zone: str) -> LookedUp:
+    dating = flow.constraints.dating
+    if flow.grain.is_aggregate or not (dating and flow.is_dated):
+        return LookedUp(snapshot, "totals" if flow.grain.is_aggregate else "days")
+    is_days_time = time and not dating.is_guessed and ".".join(time.path).lower() == str(dating.time).lower()
+    is_read_alike = time and (zone == dating.zone or isinstance(time.type, T.TimestampType))
+    return LookedUp(snapshot, "its days" if is_days_time and is_read_alike else "results")
 
 
 def _join(flow: Flow, snapshot: Snapshot, keys: list[Field], moment: Column) -> None:

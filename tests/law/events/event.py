@@ -7,7 +7,6 @@ from typing import NamedTuple
 class Event(NamedTuple):
     happen: Callable
     conditions: tuple[Callable, ...]
-    needs_mending: bool  # stored segments, or a stream's repair
 
     @property
     def name(self):
@@ -17,8 +16,8 @@ class Event(NamedTuple):
         return all(condition(shape) for condition in self.conditions)
 
 
-def event(*conditions, needs_mending=False):
-    return lambda happen: Event(happen, conditions, needs_mending)
+def event(*conditions):
+    return lambda happen: Event(happen, conditions)
 
 
 def with_history(shape):
@@ -31,10 +30,6 @@ def topic_only(shape):
 
 def daily(shape):
     return shape.is_daily
-
-
-def all_time(shape):
-    return not shape.is_daily
 
 
 def into_a_table(shape):

@@ -39,6 +39,25 @@ def stream_is_killed(team, run):
 
 
 @event()
+def repair_is_killed(team, run):
+    """Before its first sink, or between its two."""
+    world = team.world
+    world.second_table_place = team.chance.randrange(2)
+    team.set_rates(EUR=2, USD=3)
+    team.open()
+    run.stream()
+    team.set_rates(EUR=5, USD=3)
+    team.pay_late()
+    team.log.append(f"sink {world.second_table_place} takes no writes of a batch")
+    is_streams = "mod(twinspark_rank, 1000) = 762"
+    world.servers.sql(f"ALTER TABLE {world.second_table} ADD CONSTRAINT killed CHECK ({is_streams}) NOT VALID")
+    assert not run.stream(also=[Excuse("it was killed", Exception, "killed")]), "the repair was not killed"
+    world.servers.sql(f"ALTER TABLE {world.second_table} DROP CONSTRAINT killed")
+    team.pay_in_each_currency()
+    run.stream(must_repair=True)
+
+
+@event()
 def clock_is_ahead(team, run):
     team.open()
     team.log.append("the next batch's clock is two minutes ahead")

@@ -20,7 +20,7 @@ def _namesake(team, run, world):
     other = copy.copy(team)
     other.world, other.truth = world, copy.deepcopy(team.truth)
     other.truth.forget_runs()
-    return other, Referee(other, run.mends_losses)
+    return other, Referee(other)
 
 
 def _neighbour(team, run, **changes):
@@ -33,7 +33,7 @@ def _neighbour(team, run, **changes):
     world.create_archive()
     other.pay(2)
     other.archive()
-    referee = Referee(other, run.mends_losses)
+    referee = Referee(other)
     referee.ignored_currencies = team.currencies
     return other, referee
 

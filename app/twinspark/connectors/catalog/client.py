@@ -97,14 +97,17 @@ class CatalogTable:
         rows.select(*columns(held.names)).write.insertInto(self.quoted_name)
 
     def as_it_is_now(self) -> DataFrame:
-        """An Iceberg table stays so, however often the frame is evaluated."""
+        return self.pinned()[0]
+
+    def pinned(self) -> tuple[DataFrame, str | None]:
+        """An Iceberg table stays as it is now, however often the frame is evaluated. Also gives that snapshot."""
         snapshot = self.properties().get("current-snapshot-id")
         now = self.spark.table(self.quoted_name)
         if snapshot in (None, "none"):
-            return now.limit(0) if snapshot else now
+            return now.limit(0) if snapshot else now, None
         pinned = self.spark.read.option("versionAsOf", snapshot).table(self.quoted_name)
         # A snapshot keeps the columns that the table had when it was made.
-        return pinned if pinned.schema.simpleString() == now.schema.simpleString() else now
+        return (pinned, snapshot) if pinned.schema.simpleString() == now.schema.simpleString() else (now, None)
 
 
 def _literal(text: str) -> str:

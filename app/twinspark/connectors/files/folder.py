@@ -34,6 +34,7 @@ class Listing:
     empty: list[str]
     hidden_folders: list[str]
     logs_above: list[str]  # those with which a folder above it marks the files that count, such as _delta_log
+    versions: dict[str, str]  # by URL, if they were asked for. Each differs once its file has changed
 
     @property
     def relative(self) -> set[str]:
@@ -50,11 +51,11 @@ class Folder:
         with translated_errors():
             return json.loads(call_jvm(self.spark, "twinspark.files.FileOperation", **options))
 
-    def listing(self, name: str = "", looks_above: bool = False) -> Listing:
-        found = self._ask(name, do="list", looks_above=looks_above)
+    def listing(self, name: str = "", as_source: bool = False) -> Listing:
+        found = self._ask(name, do="list", looks_above=as_source, with_versions=as_source)
         files = {url: changed for url, changed in found["files"].items() if not url.endswith("/")}
         hidden = [url.split("/")[-2] for url in found["files"] if url.endswith("/")]
-        return Listing(found["root"], files, found["empty"], hidden, found["above"])
+        return Listing(found["root"], files, found["empty"], hidden, found["above"], found["versions"])
 
     def qualified(self) -> "Folder":
         """The same folder, by a URL that names its file system in full, as `hdfs:///` does not."""

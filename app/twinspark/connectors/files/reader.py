@@ -22,9 +22,9 @@ from twinspark.model.counts import Outcome
 from twinspark.model.coverage import micros
 from twinspark.model.field_use import FieldUse
 from twinspark.model.rank import RANK_COLUMN
-from twinspark.model.source import Reader, ReadRequest, TimesWanted
+from twinspark.model.source import Fingerprint, PartsWanted, Reader, ReadRequest, TimesWanted
 from twinspark.spark.expressions import column
-from twinspark.spark.hidden_columns import PERIOD
+from twinspark.spark.hidden_columns import PART, PERIOD
 from twinspark.spark.versions.functions import parse_type
 
 log = logging.getLogger(__name__)
@@ -41,22 +41,33 @@ class FilesReader(Reader):
         super().__init__(files, files.steps)
         self._files, self.label = files, f'"{str(files).removeprefix("files:")}"'
         self.skips_by_time = bool(files.partition_by)
-        self._listing: Listing | None = None
-        self._frames: dict[TimesWanted | None, DataFrame] = {}
+        self._found: tuple[Listing, Layout | None, str, list[str]] | None = None
+        self._frames: dict[tuple[TimesWanted | None, PartsWanted | None], DataFrame] = {}
         self._use = FieldUse()
 
     def use_fields(self, use: FieldUse) -> None:
         self._use = use
 
     def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
-        if request.times not in self._frames:
-            self._frames[request.times] = self._read(Folder(spark, self._files.url), request.times)
-        return self._frames[request.times]
+        if (wanted := (request.times, request.parts)) not in self._frames:
+            self._frames[wanted] = self._read(Folder(spark, self._files.url), *wanted)
+        return self._frames[wanted]
 
-    def _read(self, folder: Folder, times: TimesWanted | None) -> DataFrame:
-        listing = self._listing = self._listing or folder.listing(looks_above=True)
-        layout = Layout.read(folder) if OWN_FOLDER in listing.hidden_folders else None
-        kind, urls = self._data_files(folder.spark, listing, is_ours=layout is not None)
+    def fingerprints(self, spark: SparkSession, time: str | None) -> dict[str, Fingerprint]:
+        listing, _, _, urls = self._listed(Folder(spark, self._files.url))
+        return {_part_name(url): Fingerprint(listing.versions[url]) for url in urls}
+
+    def _listed(self, folder: Folder) -> tuple[Listing, Layout | None, str, list[str]]:
+        """Also the kind of its data files, and their URLs."""
+        if self._found is None:
+            listing = folder.listing(as_source=True)
+            layout = Layout.read(folder) if OWN_FOLDER in listing.hidden_folders else None
+            self._found = listing, layout, *self._data_files(folder.spark, listing, is_ours=layout is not None)
+            self.is_cheap_to_read_again = self._found[2] == "parquet"
+        return self._found
+
+    def _read(self, folder: Folder, times: TimesWanted | None, parts: PartsWanted | None) -> DataFrame:
+        listing, layout, kind, urls = self._listed(folder)
         paths = {url: url.removeprefix(f"{listing.root}/") for url in urls}
         values = {url: partitions.values_in(path) if path != url else {} for url, path in paths.items()}
         has_header = kind == "csv" and str(self._files.options.get("header", True)).lower() == "true"
@@ -68,10 +79,14 @@ class FilesReader(Reader):
             wanted = partitions.needed({*filter(None, periods.values())}, times, micros(self.cut_at))
             urls = [url for url in urls if periods[url] in wanted or periods[url] is None] or urls[:1]
             log.info("Reading %s of %s in %s", f"{len(urls):,}", plural(len(paths), "file"), self.label)
+        chosen = urls if parts is None or parts.names is None else [u for u in urls if _part_name(u) in parts.names]
+        urls = chosen or urls[-1:]  # for its columns
         if layout:
             frame = layout.load(folder, [paths[url] for url in urls]).drop(RANK_COLUMN)
         else:
             frame = self._load(folder.spark, kind, listing.root, urls, list(values.values()))
+        if parts:
+            return (frame if chosen else frame.limit(0)).withColumn(PART, F.input_file_name())
         if not (times and any(periods.values())):
             return frame
         return frame.withColumn(PERIOD, _period(frame, [(values[url], periods[url]) for url in urls]))
@@ -141,6 +156,12 @@ class FilesReader(Reader):
         if kind == "csv" and options["multiLine"].lower() == "true" and options["escape"] == options.get("quote", '"'):
             text.refuse_open_quote(spark.read.text(literal), rows, options["escape"])
         return rows
+
+
+def _part_name(url: str) -> str:
+    """As Spark's input_file_name spells it."""
+    url = re.sub(r"^(\w+):/(?!/)", r"\1:///", url)
+    return re.sub(r'[\x00-\x20"#%<>?\[\\\]^`{|}\x7f]', lambda found: f"%{ord(found[0]):02X}", url)
 
 
 def _refuse_what_spark_would_skip(listing: Listing, values: dict[str, dict[str, str]], is_never_empty: bool) -> None:

@@ -1,6 +1,7 @@
 """Which pipelines write a topic. It has no comment, so each record carries its pipeline's claim in a header.
 
-The format Claim header 1 is the digests of the sources, and then `;baseline` once the pipeline has left one.
+The format Claim header 1 is the digests of the sources, then `;baseline` once the pipeline has left one, and then
+`@` and the time at which its history began.
 """
 
 from twinspark.connectors.kafka.client import Kafka
@@ -15,6 +16,7 @@ _NEWEST_OFFSETS = 100  # of each partition
 
 def claim_headers(pipeline: str, claim: Claim) -> dict[str, str]:
     text = claim.sources + (_HAS_BASELINE if claim.has_baseline else "")
+    text += "" if claim.history_from is None else f"@{claim.history_from}"
     return {PIPELINE_HEADER: pipeline} | ({CLAIM_HEADER: text} if text else {})
 
 
@@ -27,8 +29,11 @@ def newest_claims(kafka: Kafka, topic: str) -> dict[str, Claim]:
         for record in kafka.consume(topic, start, offsets.end)
         if (pipeline := header(record, PIPELINE_HEADER))
     ]
-    # Records name their pipeline, so a claim covers none that does not.
-    return {
-        pipeline: Claim(FOREVER, True, text.removesuffix(_HAS_BASELINE), text.endswith(_HAS_BASELINE))
-        for _, _, pipeline, text in sorted(notes)
-    }
+    return {pipeline: _claim_in(text) for _, _, pipeline, text in sorted(notes)}
+
+
+def _claim_in(header_text: str) -> Claim:
+    """Records name their pipeline, so a claim covers none that does not."""
+    text, _, began = header_text.partition("@")
+    has_baseline = text.endswith(_HAS_BASELINE)
+    return Claim(FOREVER, True, text.removesuffix(_HAS_BASELINE), has_baseline, int(began) if began else None)

@@ -35,6 +35,7 @@ from twinspark.model.field_use import FieldUse
 from twinspark.model.source import LiveReader, Presum, ReadRequest
 from twinspark.model.state_store import StateStore
 from twinspark.model.status import Backlog
+from twinspark.model.stretches import STRETCH, STRETCHES_FROM
 from twinspark.model.units import parse_moment
 from twinspark.spark.causes import causes_of
 from twinspark.spark.hidden_columns import KEY, ORIGIN
@@ -197,7 +198,9 @@ class TopicReader(LiveReader):
         has_plain_names = len(set(map(str.lower, types))) == len(types) and ":" not in "".join(types)
         if not has_plain_names or not all(_is_decimal(types[name]) for name in presum.summed):
             return {}
-        return {"presum.fields": json.dumps(presum.fields), "presum.summed": json.dumps(presum.summed)}
+        stretches = {"presum.stretch": str(STRETCH), "presum.stretchesFrom": str(STRETCHES_FROM)}
+        fields = {"presum.fields": json.dumps(presum.fields), "presum.summed": json.dumps(presum.summed)}
+        return fields | (stretches if presum.keeps_stretches else {})
 
     def _as_json(self, offsets: Offsets) -> str:
         return json.dumps({self.topic.name: offsets})

@@ -8,16 +8,16 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from twinspark.config.settings import Settings
-from twinspark.connectors.jdbc.reader import MAX_AUTOMATIC_PARTITIONS, TableReader
+from twinspark.connectors.jdbc.days import DaySql
+from twinspark.connectors.jdbc.reader import MAX_AUTOMATIC_PARTITIONS, ROWS_WORTH_A_TASK, TableReader, with_part_names
 from twinspark.connectors.jdbc.table import JdbcTable
-from twinspark.connectors.postgres.client import Postgres, quote_table
+from twinspark.connectors.postgres.client import Postgres, quote, quote_table
 from twinspark.connectors.postgres.types import describe
 from twinspark.model.counts import Outcome
-from twinspark.model.source import ReadRequest
+from twinspark.model.source import ReadRequest, likeliest_time
 from twinspark.spark.expressions import column, row_as_origin, text_of
-from twinspark.spark.hidden_columns import DROPPED_BY, REASON
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, PART, REASON
 
-_ROWS_WORTH_A_TASK = 100_000
 _SPLIT = "__split"
 
 
@@ -26,6 +26,7 @@ class PostgresReader(TableReader):
 
     def __init__(self, table: JdbcTable, settings: Settings) -> None:
         super().__init__(table, settings)
+        self.skips_by_time = self.has_day_parts = True
         postgres = Postgres(self.database.connection)
         name = self.table.name
         columns = postgres.existing_columns(name) if name else None
@@ -39,17 +40,18 @@ class PostgresReader(TableReader):
                 estimate = "SELECT coalesce(max(reltuples), 0) FROM pg_class WHERE oid = to_regclass(%s)"
                 cursor.execute(estimate, [quote_table(name)])
                 [(rows,)] = cursor.fetchall()
-            worthwhile = max(1, min(MAX_AUTOMATIC_PARTITIONS, math.ceil(rows / _ROWS_WORTH_A_TASK)))
+            worthwhile = max(1, min(MAX_AUTOMATIC_PARTITIONS, math.ceil(rows / ROWS_WORTH_A_TASK)))
             self._partitions = self.table.partitions or worthwhile
 
     def read(self, spark: SparkSession, request: ReadRequest) -> DataFrame:
-        split, columns = self._split_options(spark), self._columns.values()
-        fetched = [each.fetched for each in columns]
+        part, where = self._narrowed(spark, request)
+        split, columns = self._split_options(spark, where), self._columns.values()
+        fetched = [*(each.fetched for each in columns), *part]
         if split:
             fetched.append(f"{split['partitionColumn']} AS {_SPLIT}")
             split["partitionColumn"] = _SPLIT
-        selection = f"(SELECT {', '.join(fetched)} FROM {self.relation}) AS fetched"
-        frame = self.load(spark, dbtable=selection, **split).drop(_SPLIT)
+        selection = f"(SELECT {', '.join(fetched)} FROM {self.relation}{where}) AS fetched"
+        frame = with_part_names(self.load(spark, dbtable=selection, **split).drop(_SPLIT))
         reasons = [
             F.when(
                 column(each.name).isNotNull() & each.value.isNull(),
@@ -62,7 +64,19 @@ class PostgresReader(TableReader):
         ]
         reason = F.coalesce(*reasons, F.lit(None).cast("string"))
         marks = [F.when(reason.isNotNull(), 0).alias(DROPPED_BY), reason.alias(REASON), row_as_origin(frame)]
-        return frame.select(*(each.value.alias(each.name) for each in columns), *marks)
+        return frame.select(*(each.value.alias(each.name) for each in columns), *marks, *([PART] if part else []))
+
+    def hold(self, records: DataFrame) -> DataFrame:
+        """ORIGIN only repeats a row, unless a value did not fit, and making it takes longer than reading the row."""
+        unfit = F.when(F.col(DROPPED_BY).isNotNull(), F.col(ORIGIN)["value"])
+        held = super().hold(records.withColumn(ORIGIN, unfit))
+        origin = row_as_origin(held)
+        return held.withColumn(ORIGIN, origin.withField("value", F.coalesce(F.col(ORIGIN), origin["value"])))
+
+    def _day_sql(self, spark: SparkSession, time: str | None) -> DaySql:
+        chosen = likeliest_time([name for name, each in self._columns.items() if each.is_time], time)
+        has_zone = chosen is not None and self._columns[chosen].has_zone
+        return DaySql(True, [*map(quote, self._columns)], chosen and quote(chosen), has_zone)
 
     def _is_comparable(self, name: str, kind: T.DataType) -> bool:
         is_other_text = isinstance(kind, T.StringType) and not self._columns[name].is_plain_text

@@ -38,6 +38,14 @@ class PostgresColumn:
         return self.type_id in (_TEXT, _VARCHAR)
 
     @property
+    def is_time(self) -> bool:
+        return self.type_id in (_DATE, _TIMESTAMP, _TIMESTAMPTZ)
+
+    @property
+    def has_zone(self) -> bool:
+        return self.type_id == _TIMESTAMPTZ
+
+    @property
     def sql(self) -> str:
         return f"{quote(self.name)}::numeric" if self.type_id == _MONEY else quote(self.name)
 

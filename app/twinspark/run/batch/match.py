@@ -1,5 +1,6 @@
 """Finds the topic's records that history has, or once had, so that each record counts once."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, Row
@@ -7,13 +8,15 @@ from pyspark.sql import functions as F
 
 from twinspark.compile.compiler import PLACE
 from twinspark.compile.constraints import Constraints
+from twinspark.compile.dating import day_of, is_among
 from twinspark.compile.identity import RECENT_ID, RECENT_TIME, RECENT_VALUES, recent_id
 from twinspark.compile.offsets import bits_of, block_of, offset_in, offset_set, with_membership
-from twinspark.compile.recognising import Records, identities
+from twinspark.compile.recognising import Identities, Records, identities
 from twinspark.display.text import plural
 from twinspark.errors import DataError, PipelineError
 from twinspark.model.baseline import Baseline, Overlap
 from twinspark.model.coverage import FOREVER, Coverage, Offsets
+from twinspark.model.days import DayPlan
 from twinspark.model.identity import DAY, SECOND, Identity
 from twinspark.model.offset_set import OffsetSet
 from twinspark.model.pipeline import Pipeline
@@ -24,9 +27,11 @@ from twinspark.model.summary import Summary
 from twinspark.run.batch.pairing import lookalikes, moved_out_of_reach, paired
 from twinspark.run.batch.survey import Survey
 from twinspark.run.state.continuing import with_once_had
+from twinspark.run.state.segments import IDENTITIES, StoredSegments
 from twinspark.run.state.state import State
 from twinspark.spark.expressions import column, the, union
-from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON
+from twinspark.spark.hidden_columns import DAY as DAY_COLUMN
+from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, REASON, STRETCH_OFFSET, STRETCH_PARTITION
 
 _MOST_RECORDS_AWAITED = 200_000
 _MOST_KEYS_WITHOUT_TIME = 2_000_000
@@ -38,6 +43,32 @@ _NAME_THE_KEY = (
 
 
 @dataclass(frozen=True)
+class Unread:
+    """Where a batch reads only some of history's days, and stores the records that only the topic has."""
+
+    days: DayPlan
+    zone: str
+    stored: StoredSegments
+    expired_days: Collection[int]  # those of the stored records that the topic has lost
+
+    @property
+    def unread_days(self) -> list[int]:
+        return [*self.days.reused, *self.days.kept]
+
+    def history_keys(self, identity: Identity, topic: DataFrame) -> DataFrame | None:
+        """A record that is known by its key may have its row on any day. With no time, a stream needs them all."""
+        keys = self.stored.of_days("history-keys", IDENTITIES, self.unread_days) if identity.by == "key" else None
+        keys = keys and keys.withColumns({"partition": F.col(STRETCH_PARTITION), "offset": F.col(STRETCH_OFFSET)})
+        return keys.join(topic, "key", "left_semi") if keys and identity.time else keys
+
+    def expired(self, identity: Identity, history: DataFrame, first: Offsets) -> DataFrame | None:
+        """Those that the rows which are read may be of."""
+        days = [day for day in self.expired_days if day in self.days.read or not identity.has_time]
+        found = self.stored.expired_identities(days, first) if self.days.read else None
+        return found.join(history, "key", "left_semi") if found and not identity.has_time else found
+
+
+@dataclass(frozen=True)
 class Match:
     identity: Identity
     found: Matches
@@ -46,6 +77,18 @@ class Match:
     recent_from: int
     recent: DataFrame | None
     pairs: DataFrame
+    history_identities: DataFrame  # of the rows that are read
+    has_rows_past_the_cut: bool
+
+    @property
+    def lacking(self) -> DataFrame:
+        """The identities of the records that the topic has, and history lacks."""
+        return self.pairs.where(the.in_topic & ~the.is_had & ~the.has_expired).select(*_IDENTITY)
+
+    @property
+    def caught_up(self) -> DataFrame:
+        """The places of the stored records that history now has."""
+        return self.pairs.where(the.is_had & the.stored_day.isNotNull()).select("partition", "offset")
 
     def only_in_topic(
         self, counted: DataFrame | None, cut: Offsets, keeps_expired: bool
@@ -54,7 +97,7 @@ class Match:
 
         `counted` has the places of those that the steps have kept.
         """
-        found, lacking = self.found, self.pairs.where(the.in_topic & ~the.is_had)
+        found, lacking = self.found, self.pairs.where(the.in_topic & ~the.is_had & the.stored_day.isNull())
         present, seen_until = lacking.where(~the.has_expired), cut
         if found.only_in_topic > _MOST_RECORDS_AWAITED:  # then history must be seen to reach past the newest ones
             seen_until = {partition: found.had.last(partition) + 1 for partition in cut}
@@ -82,19 +125,18 @@ def match(
     state: State,
     coverage: Coverage,
     allow_partial: bool,
+    unread: Unread | None,
 ) -> tuple[Match, Overlap | None]:
-    """Also returns what earlier batches have seen, as far as it still holds."""
-    # History changes while it is read, so it is read once.
-    history = replace(history, frame=history.frame.localCheckpoint(eager=False))
+    """`history` must be held. Also returns what earlier batches have seen, as far as it still holds."""
     sides = identities(pipeline, summary, history, live, constraints)
-    identity = sides.identity
-    earlier, awaited = state.overlap(history.frame.sparkSession, identity)
+    identity, listed = sides.identity, unread.stored.listed if unread else None
+    earlier, awaited = state.overlap(history.frame.sparkSession, identity, listed.topic if listed else None)
     is_read_otherwise = earlier is not None and earlier.is_read_otherwise(identity, state.history_digest)
     if earlier and is_read_otherwise and allow_partial:
         earlier = replace(earlier, once_had=earlier.removed)
-    both = _both(sides.history, sides.topic, awaited, earlier, state.stored().latest_baseline, coverage)
+    both = _both(sides, awaited, unread, earlier, state.stored().latest_baseline, coverage)
     both = both.localCheckpoint(eager=False)
-    survey = Survey.of(both, identity, coverage, earlier)
+    survey = Survey.of(both, identity, coverage, earlier, unread.days.times if unread else None)
     if identity.has_time and identity.precision < DAY:  # a few whole hours do not show that a source has only dates
         identity = replace(identity, precision=min(SECOND, max(survey.precisions, default=1)))
     recent_from = -FOREVER
@@ -110,10 +152,19 @@ def match(
     known = both.where(is_known | (the.in_topic & the.was_had))
     if identity.has_time:  # older rows can meet no record
         known = known.where(the.in_topic | (min(recent_from, survey.earliest_awaited) - 2 * DAY <= the.time))
+    is_partial_view = bool(unread and unread.unread_days) and identity.by != "key"
+    if unread and is_partial_view and identity.time:  # such a record's row is not read, and so not known to be gone
+        known = known.withColumn("day", day_of(the.stamp, unread.zone))
+        known = known.where(~(the.was_had & ~the.has_expired & is_among(unread.unread_days, "day"))).drop("day")
     pairs = paired(known, identity, survey.lost_until, earlier is not None).localCheckpoint(eager=False)
     found, unpaired = _found(pairs, identity, survey, history.reader, live.reader)
     if earlier:
         found = replace(found, had=found.had | earlier.once_had.trimmed(coverage.lost))
+    if earlier and is_partial_view:
+        found = replace(
+            found,
+            removed=(earlier.removed | found.removed if identity.time else earlier.removed).trimmed(coverage.lost),
+        )
     if earlier and is_read_otherwise:
         found = replace(found, newly_unmatched=len(found.removed - earlier.removed))
     if found.has_holes and sides.history_before is not None and sides.history_before.count() > survey.history_rows:
@@ -135,36 +186,41 @@ def match(
         identity.by == "time" and unpaired.last_row <= recent_from - identity.precision
     )
     recent = None if has_none else _recent(pairs, identity, recent_from)
-    return Match(identity, found, rows, marked(live, found.had), recent_from, recent, pairs), earlier
+    is_past = identity.by == "place" and any(top >= coverage.end.get(p, 0) for p, top in survey.highest.items())
+    return Match(
+        identity, found, rows, marked(live, found.had), recent_from, recent, pairs, sides.history, is_past
+    ), earlier
 
 
 def _both(
-    in_history: DataFrame,
-    in_topic: DataFrame,
+    sides: Identities,
     awaited: DataFrame | None,
+    unread: Unread | None,
     earlier: Overlap | None,
     baseline: Baseline | None,
     coverage: Coverage,
 ) -> DataFrame:
-    in_topic = with_once_had(in_topic, earlier, baseline)
-
-    def side(frame: DataFrame, in_topic: bool, has_expired: bool = False) -> DataFrame:
+    def side(frame: DataFrame, in_topic: bool, has_expired: bool = False, is_stored: bool = False) -> DataFrame:
         was_had = the.was_had if "was_had" in frame.columns else F.lit(False).alias("was_had")
-        return frame.select(
-            *_IDENTITY, was_had, F.lit(in_topic).alias("in_topic"), F.lit(has_expired).alias("has_expired")
-        )
+        marks = {"in_topic": F.lit(in_topic), "has_expired": F.lit(has_expired)}
+        marks["stored_day"] = F.col(DAY_COLUMN) if is_stored else F.lit(None).cast("int")
+        return frame.select(*_IDENTITY, was_had, *(value.alias(name) for name, value in marks.items()))
 
-    sides = [side(in_history, False), side(in_topic, True)]
+    frames = [side(sides.history, False), side(with_once_had(sides.topic, earlier, baseline), True)]
     if awaited is not None:
-        sides.append(side(awaited.where(offset_in(coverage.lost, the.partition) > the.offset), True, True))
-    return union(sides)
+        frames.append(side(awaited.where(offset_in(coverage.lost, the.partition) > the.offset), True, True))
+    if unread and (keys := unread.history_keys(sides.identity, sides.topic)):
+        frames.append(side(keys, False))
+    if unread and (expired := unread.expired(sides.identity, sides.history, coverage.start)):
+        frames.append(side(expired, True, True, True))
+    return union(frames)
 
 
 def _found(
     pairs: DataFrame, identity: Identity, survey: Survey, history: Reader, live: Reader
 ) -> tuple[Matches, _Unpaired]:
     is_lacking, record = ~the.is_had & ~the.has_expired, F.struct("stamp", "partition", "offset")
-    is_lost = ~the.is_had & the.has_expired
+    is_lost = ~the.is_had & the.has_expired & the.stored_day.isNull()
     rows = (
         pairs.where(the.in_topic | the.is_spare)
         .groupBy("in_topic", "partition", block_of(the.offset).alias("block"))
@@ -180,6 +236,7 @@ def _found(
             F.min(F.when(is_lost, record)).alias("first_lost"),
             F.max(F.when(is_lost, the.stamp)).alias("last_lost"),
             F.min(F.when(the.is_doubtful, record)).alias("doubt"),
+            F.collect_set(F.when(the.is_had, the.stored_day)).alias("caught_up"),
             F.max("time").alias("last"),
             F.min(F.when(is_lacking, the.time)).alias("first"),
         )
@@ -221,6 +278,7 @@ def _found(
         if has_times
         else TimeRange(),
         expired_example=_described(lost[0].first_lost) if lost else "",
+        caught_up=frozenset(day for row in blocks for day in row.caught_up),
     )
     return found, _Unpaired(
         last_spare, min((row["first"] for row in blocks if row["first"] is not None), default=FOREVER)
@@ -284,3 +342,10 @@ def marked(live: Records, had: OffsetSet) -> DataFrame:
     records = with_membership(live.frame, "__is_had", had, origin["partition"], origin["offset"])
     dropped = F.when(is_had, len(live.reader.outcomes)).otherwise(F.col(DROPPED_BY))
     return records.withColumns({DROPPED_BY: dropped, REASON: F.when(~is_had, F.col(REASON))}).drop("__is_had")
+
+
+def has_moved_keys(found: Match, days: DayPlan, stored: StoredSegments) -> bool:
+    """Whether a row that is read has the key of one that counts as purged."""
+    kept = stored.of_days("history-keys", IDENTITIES, days.kept) if found.identity.by == "key" else None
+    read = found.history_identities.where(is_among(days.read)) if kept else None
+    return bool(kept and read and not kept.join(read, "key", "left_semi").isEmpty())

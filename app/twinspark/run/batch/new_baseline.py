@@ -10,11 +10,20 @@ from twinspark.compile.event_time import PARTITION_GROUPS
 from twinspark.compile.identity import RECENT_ID, RECENT_TIME
 from twinspark.compile.offsets import with_membership
 from twinspark.compile.partials import Partials, united
+from twinspark.compile.snapshots import digest_of
 from twinspark.errors import PipelineError
-from twinspark.model.baseline import NEVER_WRITTEN, WHOLE, Baseline, Overlap, StoredFrame, TimeBound, useful_bounds
+from twinspark.model.baseline import (
+    NEVER_WRITTEN,
+    WHOLE,
+    Baseline,
+    Overlap,
+    Saved,
+    StoredFrame,
+    TimeBound,
+    useful_bounds,
+)
 from twinspark.model.coverage import FOREVER
 from twinspark.model.gaps import unbridged
-from twinspark.model.planner import history_from
 from twinspark.model.segment import TimeRange
 from twinspark.run.batch.compute import Computation
 from twinspark.run.write.ranking import measured
@@ -22,15 +31,17 @@ from twinspark.spark.expressions import the, union
 from twinspark.spark.hidden_columns import TIME, VERSION, WINDOW
 
 
-def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseline | None:
+def new_baseline(computed: Computation, time: int, is_compacted: bool, saved: Saved) -> Baseline | None:
     """Stores its frames. None for a backfill that changes nothing which a stream could go on from."""
     state, plan, only = computed.opened.state, computed.plan, computed.asked.only
     partials, stored = computed.compiled.partials, computed.stored
     assert partials.totals is not None
     has_windows = WINDOW in partials.totals.columns
-    lasts = [last for each in computed.inputs if (last := measured(each.readings, "event").get("last")) is not None]
+    lasts = [each.last_deduplicated for each in computed.reached.values() if each.last_deduplicated is not None]
     keys_from = max(lasts) - computed.summary.lateness if lasts else -FOREVER
-    keys_from = max(keys_from, plan.baseline.keys_from if plan.baseline else -FOREVER)
+    keys_from = max(
+        keys_from, computed.keys_from if lasts else -FOREVER, plan.baseline.keys_from if plan.baseline else -FOREVER
+    )
     closed_until, whole_from = (plan.closed_until, plan.whole_times.start) if has_windows else (-FOREVER, -FOREVER)
     is_partial = is_compacted or bool(plan.gaps and not has_windows)
     if whole_from > -FOREVER:
@@ -39,7 +50,9 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
 
     unwritten = [*stored.unwritten, str(only)] if only else [WHOLE]
     earlier = stored.best(computed.coverage.lost) if only else None
-    if only and earlier:
+    if only and computed.reuse:  # it has every window, but has closed none
+        closed_until = min(closed_until, earlier.closed_until if earlier else -FOREVER)
+    elif only and earlier:
         partials = _mixed(partials, computed.continued(earlier).compiled.partials, only, whole_from)
         keys_from, closed_until, whole_from = earlier.keys_from, earlier.closed_until, earlier.whole_from
         is_partial = earlier.is_partial
@@ -60,7 +73,7 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
     keys = (each.where(F.unix_micros(F.col(TIME)) >= keys_from) for each in partials.keys)
     keys = (each.dropDuplicates([name for name in each.columns if name != VERSION]) for each in keys)
     return Baseline(
-        state.run_at(time),
+        state.run_at(time, saved),
         cut=computed.coverage.end,
         sinks=list(stored.sinks),
         sink_ids=[],  # the sinks may not exist yet
@@ -74,6 +87,10 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool) -> Baseli
         overlap=_overlap(computed, earlier) if computed.match else None,
         time_bounds=useful_bounds([*stored.time_bounds, *_time_bounds(computed)], computed.coverage.start),
         unwritten=unwritten,
+        lookups=earlier.lookups if earlier else digest_of(computed.compiled.lookups),
+        retry_at=min(
+            [earlier.retry_at if earlier else FOREVER, *(each.retry_at for each in computed.reached.values())]
+        ),
     )
 
 
@@ -88,10 +105,12 @@ def _mixed(recomputed: Partials, continued: Partials, only: TimeRange, whole_fro
 def _overlap(computed: Computation, backfilled: Baseline | None) -> Overlap:
     """A backfill may have read only a part of history. For the rest, the baseline before it still holds."""
     state, found, sources, only = computed.opened.state, computed.match, computed.sources, computed.asked.only
+    only = None if computed.reuse else only
     assert found and sources.live
     recent, recent_from, before = found.recent, found.recent_from, backfilled.overlap if backfilled else None
     has_gaps, removed = bool(computed.plan.gaps), found.found.removed
-    awaited, seen_until = found.only_in_topic(computed.compiled.partials.places, computed.coverage.end, has_gaps)
+    counted = computed.compiled.partials.places
+    awaited, seen_until = found.only_in_topic(counted, computed.coverage.end, has_gaps)
     if has_gaps:  # so that the next batch finds them again
         lost = sources.live.coverage.lost
         seen_until = seen_until | unbridged(sources.live, found.found, sources.earlier) if lost else {}
@@ -125,7 +144,7 @@ def _overlap(computed: Computation, backfilled: Baseline | None) -> Overlap:
         removed,
         seen_until=seen_until,
         only_in_topic=stored(awaited),
-        history_from=history_from(sources, computed.asked, computed.summary.rows_are),
+        history_from=computed.history_from,
         recent_from=recent_from,
         recent=stored(recent),
     )
@@ -134,7 +153,8 @@ def _overlap(computed: Computation, backfilled: Baseline | None) -> Overlap:
 def _time_bounds(computed: Computation) -> list[TimeBound]:
     times, end = measured(computed.inputs[-1].readings, "window"), computed.coverage.end
     newest = {partition: times.get(f"newest_{partition % PARTITION_GROUPS}") for partition in end}
-    return [TimeBound(p, end[p], time + 1) for p, time in newest.items() if time is not None]
+    stored = computed.reuse.stored.reached("topic").last_in_window if computed.reuse else None
+    return [TimeBound(p, end[p], max(time, stored or time) + 1) for p, time in newest.items() if time is not None]
 
 
 def _bound(which: str) -> Column:

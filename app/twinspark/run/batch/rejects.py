@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 
 from twinspark.compile.amounts import may_sum
-from twinspark.config.notices import warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
 from twinspark.display.text import plural
@@ -21,10 +20,10 @@ def account_for_rejects(
     """With `keep_with`, the rejects go to their topic, also if the batch is then refused."""
     pipeline = computed.opened.pipeline
     if result.counts.late:
-        warn(
-            "late-records",
-            f"{plural(result.counts.late, 'record')} came late and stays left out: the topic has lost its beginning, "
-            "so whether it is a duplicate cannot be told. Only a history that holds it can put it in.",
+        result.problems.append(
+            f"{plural(result.counts.late, 'record')} came late and stays left out: the topic had lost its beginning "
+            "before any segments were stored, so whether it is a duplicate cannot be told.\n"
+            "Only a history that holds it can put it in."
         )
     for each in (each for each in computed.inputs if each.counts.rejected):
         writer = (

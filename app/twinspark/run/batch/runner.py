@@ -1,19 +1,23 @@
 """Runs a pipeline over history."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from twinspark.compile.source_totals import totals_from_source
 from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
+from twinspark.errors import DataError, NotFoundError, PipelineError, SchemaError, TooManyRejectsError, TwinsparkError
 from twinspark.model import clock
-from twinspark.model.baseline import Baseline, BatchNote
+from twinspark.model.baseline import Baseline, BatchNote, Saved
 from twinspark.model.counts import Counts
-from twinspark.model.coverage import micros, moment_of
+from twinspark.model.coverage import Offsets, micros, moment_of
+from twinspark.model.days import ASKED_FOR
 from twinspark.model.pipeline import Pipeline
 from twinspark.model.planner import Asked
 from twinspark.model.rank import Cause
@@ -22,13 +26,17 @@ from twinspark.model.segment import TimeRange
 from twinspark.model.sink import RANK
 from twinspark.model.summary import Layers
 from twinspark.run.batch.backfill import parse_range, rows_in, time_column
+from twinspark.run.batch.causes import causes_of
 from twinspark.run.batch.compute import Computation
 from twinspark.run.batch.new_baseline import new_baseline
+from twinspark.run.batch.new_segments import remove_old_segments, save_segments
 from twinspark.run.batch.rejects import account_for_rejects
+from twinspark.run.batch.reuse import Reuse
 from twinspark.run.batch.scope import scope_of
 from twinspark.run.opened import Opened
 from twinspark.run.refusals import check_compaction, has_holes, refuse_missing
 from twinspark.run.result import Result, sort_by
+from twinspark.run.state.segments import StoredSegments, may_have_segments
 from twinspark.run.write.prune import Search, Stale
 from twinspark.run.write.ranking import batch_ranks
 from twinspark.run.write.read_back import ADOPT, problems_in
@@ -40,6 +48,8 @@ from twinspark.spark.progress import working_on
 from twinspark.spark.rows import collect
 from twinspark.spark.session import check_session, get_spark
 
+log = logging.getLogger(__name__)
+_DOUBTS = (DataError, NotFoundError, PipelineError, SchemaError, TooManyRejectsError)
 _MAX_ROWS_SORTED = 100_000
 _NOT_EMPTIED = "The table has rows that this batch could not write again, so it was not emptied. Write to a new table."
 
@@ -56,6 +66,7 @@ class BatchOptions:
     prune: bool = False
     adopt: bool = False
     same_logic: bool = False
+    full: bool = False
     # A stream runs it for the baseline, so it leaves one even with no sinks.
     for_stream: bool = False
 
@@ -76,9 +87,11 @@ def run_batch(
     prune: bool = False,
     adopt: bool = False,
     same_logic: bool = False,
+    full: bool = False,
 ) -> Result:
     """Runs the pipeline over its history, or its live topic, and writes only if every sink can take the result.
 
+    It reads the days that have changed since the last batch or, with `full`, all that the sources have.
     `since` and `until` choose the windows or rows to write, by event time. The rows that the pipeline wrote and no
     longer produces are removed. That takes `prune` if they are most of a sink, or if the source is empty. `adopt` says
     that all of a sink's rows are this pipeline's, whoever wrote them. Raises `IncompleteError` if it has written, and
@@ -96,6 +109,7 @@ def run_batch(
         prune or adopt,
         adopt,
         same_logic,
+        full,
     )
     warnings: list[Notice] = []
     with collecting_warnings(warnings):
@@ -104,12 +118,35 @@ def run_batch(
     return result.unless_incomplete()
 
 
+class _StaleSegments(TwinsparkError):
+    """Another batch has written the sinks since they were stored."""
+
+
+def _more_carefully(reuse: Reuse, error: TwinsparkError) -> Reuse | None:
+    """How to try again, if the failure may be due to what was reused. Only a run that reads all has the last word."""
+    if isinstance(error, _StaleSegments) or reuse.stored.is_named_in(error):
+        log.info("The stored segments are damaged or out of date, so the batch goes on without them")
+        return Reuse(reuse.opened, reuse.stored.without_list())
+    if reuse.is_partial_read and not reuse.reads_all_because and isinstance(error, _DOUBTS):
+        return Reuse(reuse.opened, reuse.stored, "what had changed could not be judged by itself")
+    return None
+
+
+def _persisted(computed: Computation, cached: ExitStack) -> list[DataFrame]:
+    """Each source's new segments, which go into the result and are then stored."""
+    frames = [rows for each in computed.inputs if (rows := each.compiled.partials.segments)]
+    for frame in frames:
+        cached.callback(frame.persist().unpersist)
+    return frames
+
+
 class Batch:
     def __init__(self, pipeline: Pipeline, settings: Settings, options: BatchOptions) -> None:
         self._opened = opened = Opened.open(
             pipeline, settings, "live" if options.from_live else "all", options.same_logic
         )
         self._pipeline, self._sinks, self._options = opened.pipeline, opened.sinks, options
+        self._is_writing = False
         opened.refuse_other_owners(options.adopt)
         last_read = opened.live if opened.live and opened.summary.layers is Layers.MATCHED else opened.reader
         self._time = (
@@ -121,10 +158,61 @@ class Batch:
             RejectsWriter.warn_if_impossible(pipeline.named_rejects, opened.reader)
 
     def run(self, spark: SparkSession | None) -> Result:
-        opened, options, sinks = self._opened, self._options, self._sinks
-        spark = check_session(spark) if spark else get_spark(opened.settings)
-        with translated_errors(), working_on(f"Running the batch over {opened.reader.label}"), ExitStack() as cached:
-            computed = self._compile(spark)
+        spark = check_session(spark) if spark else get_spark(self._opened.settings)
+        with translated_errors():
+            reuse = self._reuse(spark)
+        while True:
+            try:
+                with translated_errors(), working_on(f"Running the batch over {self._opened.reader.label}"):
+                    return self._attempt(spark, reuse)
+            except TwinsparkError as error:
+                if self._is_writing or reuse is None or (reuse := _more_carefully(reuse, error)) is None:
+                    raise
+
+    def save_segments(self, spark: SparkSession) -> tuple[Saved, Offsets] | None:
+        """Stores what a topic has got since the last segments, and writes nothing else. Also gives the cut."""
+        with translated_errors(), ExitStack() as cached:
+            if (reuse := self._reuse(spark)) is None or reuse.stored.files is None:
+                return None
+            computed = Computation(self._opened, spark, replace(self._asked(), judges=False), reuse)
+            computed.compile()
+            if computed.reuse is None or any(each.kind != "edge" for each in computed.plan.missing):
+                return None
+            (segments,) = _persisted(computed, cached)
+            (counted := segments.agg(F.count(F.lit(1)))).collect()
+            computed.count(counted)
+            if self._is_compacted(computed, allow_partial=True):
+                return None
+            saved = save_segments(computed, self._time, judges=False)
+            remove_old_segments(computed, saved, self._time)
+            return saved, computed.coverage.end
+
+    def _reuse(self, spark: SparkSession) -> Reuse | None:
+        """A run with no sinks stores nothing, but must count what only another run's segments have."""
+        opened = self._opened
+        if not (self._sinks or opened.state.stored().saved.name) or not may_have_segments(opened):
+            return None
+        reads_all = self._options.full or not self._sinks
+        return Reuse(opened, StoredSegments.find(opened, spark), ASKED_FOR if reads_all else "")
+
+    def _asked(self) -> Asked:
+        options, sinks = self._options, self._sinks
+        return Asked(
+            options.only,
+            options.allow_partial,
+            options.prune,
+            has_new_sinks=sinks.are_new,
+            expects_baseline=sinks.has_had_baseline(self._pipeline.name, options.adopt),
+        )
+
+    def _attempt(self, spark: SparkSession, reuse: Reuse | None) -> Result:
+        options, sinks = self._options, self._sinks
+        with ExitStack() as cached:
+            computed = Computation(self._opened, spark, self._asked(), reuse, options.time)
+            computed.compile()
+            # A part may be looked at. But a gap between two sources is nothing that a user would think of.
+            is_allowed = options.allow_partial or not (sinks or computed.plan.matches)
+            refuse_missing(computed.plan.missing, is_allowed)
             compiled, only = computed.compiled, computed.asked.only
             time = time_column(compiled, options.time)
             frame = compiled.rows_with_windows() if sinks or only else compiled.rows
@@ -134,10 +222,11 @@ class Batch:
                 output = replace(output, is_provisional=True, is_growing_total=True)
             result = Result(compiled.columns, Counts(), planned=sinks.check(output, compiled.is_grouped))
             result.plan = computed.plan.lines()
-            if options.dry_run and not options.prune:
+            if options.dry_run and not options.prune and (sinks.are_new or options.for_stream):
                 return result
 
             leaves_baseline = computed.has_baseline and compiled.is_mergeable and bool(sinks or options.for_stream)
+            _persisted(computed, cached)
             if leaves_baseline and compiled.partials.totals is not None:
                 cached.callback(compiled.partials.totals.persist().unpersist)
             frame = self._materialize(computed, frame, result)
@@ -145,32 +234,31 @@ class Batch:
             if not (sinks or leaves_baseline):
                 return result
             ranked, stale = self._rank(computed, frame, result.row_count, time)
+            result.changes = [change for each in stale for change in each.changes]
             if options.dry_run:
                 result.writes = [each.as_report() for each in stale]
                 return result
 
             sinks.validate(ranked, compiled.unique_by)
-            opened.state.prepare()
-            baseline = new_baseline(computed, self._time, is_compacted) if leaves_baseline else None
-            self._write(ranked, stale, baseline, result, only)
+            self._opened.state.prepare()
+            computed.asked = replace(
+                computed.asked, agrees_with_sinks=not only and all(each.agrees_where_partial for each in stale)
+            )
+            saved = self._save(computed)
+            baseline = new_baseline(computed, self._time, is_compacted, saved) if leaves_baseline else None
+            self._is_writing = True
+            self._write(computed, ranked, stale, baseline, result)
+            remove_old_segments(computed, saved, self._time)
             return result
 
-    def _compile(self, spark: SparkSession) -> Computation:
-        options, sinks = self._options, self._sinks
-        asked = Asked(
-            options.only,
-            options.allow_partial,
-            options.prune,
-            sinks.are_new,
-            sinks.has_had_baseline(self._pipeline.name, options.adopt),
-        )
-        computed = Computation(self._opened, spark, asked, options.time)
-        if computed.plan.matches and not options.allow_partial:  # before history is read
-            refuse_missing(computed.plan.missing, is_allowed=False)
-        computed.compile()
-        # A part may be looked at. But a gap between two sources is nothing that a user would think of.
-        refuse_missing(computed.plan.missing, options.allow_partial or not (sinks or computed.plan.matches))
-        return computed
+    def _save(self, computed: Computation) -> Saved:
+        if computed.reuse:
+            with working_on("Storing the segments"):
+                return save_segments(computed, self._time, judges=not computed.asked.only)
+        earlier = self._opened.state.stored().saved
+        if computed.asked.only:
+            return replace(earlier, is_complete=False)
+        return Saved(None, None if computed.asked.forgets_gaps else earlier.kept)
 
     def _judge(self, computed: Computation, result: Result) -> bool:
         """Refuses too many rejects, or a total that compaction has cut. Returns whether it goes on with such a one."""
@@ -179,16 +267,14 @@ class Batch:
         account_for_rejects(computed, result, options.limit, keep_with, bool(only))
         if only and not result.row_count:
             warn("empty-range", f"there is no row {only}.")
+        return self._is_compacted(computed, options.allow_partial)
+
+    def _is_compacted(self, computed: Computation, allow_partial: bool) -> bool:
         return not computed.summary.has_changes and any(
             check_compaction(
-                each.reader,
-                replace(each.reader.coverage(), start=read.start),
-                each.counts,
-                computed.compiled,
-                self._sinks.writers,
-                options.allow_partial,
+                each.reader, computed.read_of(each), each.counts, computed.compiled, self._sinks.writers, allow_partial
             )
-            for each, read in zip(computed.inputs, computed.plan.read, strict=True)
+            for each in computed.inputs
         )
 
     def _rank(
@@ -203,12 +289,12 @@ class Batch:
         with working_on("Looking for stale rows"):
             served = [StoredRows.read(writer, frame.sparkSession) for writer in writers]
             now = clock.now()
+            self._refuse_stale_segments(computed, served, now)
             if (latest := max((each.latest_write(now) for each in served if each), default=0)) > micros(now):
                 self._time = clock.not_before(self._time, latest)  # that run's clock was ahead
             ranks = batch_ranks(self._time, plan, computed.summary, WINDOW in frame.columns)
             ranked, scope = frame.withColumn(RANK, ranks).drop(WINDOW), scope_of(computed, time, moment_of(self._time))
-            read = replace(coverage, start=plan.read[-1].start)
-            if not (options.prune or has_changes) and has_holes(source.reader, read, source.counts):
+            if not (options.prune or has_changes) and has_holes(source.reader, computed.read_of(source), source.counts):
                 scope = "compaction may have removed the records of a row"
             end = {} if coverage.is_selection or computed.summary.layers is not Layers.ONE else coverage.end
             search = Search(
@@ -221,15 +307,25 @@ class Batch:
                 end,
                 options.prune,
                 options.adopt,
+                causes_of(computed),
             )
             return ranked, [Stale.find(writer, search, rows) for writer, rows in zip(writers, served, strict=True)]
 
+    def _refuse_stale_segments(self, computed: Computation, served: list[StoredRows | None], now: datetime) -> None:
+        """With no baseline to name the segments, a copy of older ones shows only in the sinks' ranks."""
+        listed, days = computed.reuse and computed.reuse.stored.listed, computed.sources.days
+        if listed and days and days.kept and not (computed.has_baseline or self._options.adopt):
+            own = (rows for rows, writer in zip(served, self._sinks.writers, strict=True) if not writer.is_shared)
+            if any(rows and rows.latest_write(now) > listed.at for rows in own):
+                raise _StaleSegments
+
     def _write(
-        self, ranked: DataFrame, stale: list[Stale], baseline: Baseline | None, result: Result, only: TimeRange | None
+        self, computed: Computation, ranked: DataFrame, stale: list[Stale], baseline: Baseline | None, result: Result
     ) -> None:
         """The baseline comes first and the note last, so that whoever comes after a kill knows to finish the job."""
         state, sinks, adopt = self._opened.state, self._sinks, self._options.adopt
-        sinks.create(adopt, has_baseline=baseline is not None)
+        only = computed.asked.only
+        sinks.create(adopt, baseline is not None, computed.history_from)
         if baseline:
             state.record(baseline := replace(baseline, sink_ids=state.sink_ids()))
         elif not only:
@@ -238,11 +334,13 @@ class Batch:
         self._settle(stale, ranked, result)
         if baseline and adopt:  # which may have emptied a table, so a stream must write its rows once more
             self._time = state.time_after_others(clock.now())
-            state.record(replace(baseline, run=state.run_at(self._time)))
+            state.record(replace(baseline, run=state.run_at(self._time, baseline.run.saved)))
         # A backfill does not look at all that an earlier batch found wrong.
         earlier = state.stored().last_batch if only else None
         problems = list(dict.fromkeys([*(earlier.problems if earlier else ()), *result.problems]))
-        state.note_batch(BatchNote(self._time, result.counts.as_dict(), str(only) if only else None, problems))
+        state.note_batch(
+            BatchNote(self._time, result.counts.as_dict(), str(only) if only else None, problems, result.row_count)
+        )
 
     def _settle(self, stale: list[Stale], ranked: DataFrame, result: Result) -> None:
         """Reads the rows back, removes the stale ones, and notes what is still not right."""
@@ -261,7 +359,7 @@ class Batch:
         compiled, source, sinks = computed.compiled, computed.inputs[-1], self._sinks
         on_server = (
             None
-            if len(computed.inputs) > 1
+            if len(computed.inputs) > 1 or computed.reuse
             else totals_from_source(source.reader, source.records, self._pipeline.steps, compiled)
         )
         frame = on_server[0] if on_server else frame

@@ -29,7 +29,10 @@ class Survey:
     archived_unseen: dict[int, int]
 
     @classmethod
-    def of(cls, both: DataFrame, identity: Identity, coverage: Coverage, earlier: Overlap | None) -> "Survey":
+    def of(
+        cls, both: DataFrame, identity: Identity, coverage: Coverage, earlier: Overlap | None, history: TimeRange | None
+    ) -> "Survey":
+        """`history` has its first and last time, where `both` may have only some of its days."""
         stamp = F.when(micros(coverage.cut_at) + DAY >= the.stamp, the.stamp)
         local = F.unix_micros(F.from_utc_timestamp(F.timestamp_micros(the.stamp), identity.zone))
         seen_until = offset_in(earlier.seen_until if earlier else {}, the.partition)
@@ -63,7 +66,7 @@ class Survey:
             return next(unit for unit in PRECISIONS if sum(2 * row[f"in{unit}"] - row.timed for row in side) > 0)
 
         heads = {row.partition: row["head"] for row in theirs if row["head"] is not None}
-        history, awaited = times(ours), times([row for row in rows if row.in_topic])
+        history, awaited = history or times(ours), times([row for row in rows if row.in_topic])
         return cls(
             history,
             sum(row.rows for row in ours),

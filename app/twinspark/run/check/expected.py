@@ -25,13 +25,15 @@ from twinspark.model.identity import Identity
 from twinspark.model.segment import shown_time
 from twinspark.model.source import Reader, ReadRequest
 from twinspark.model.summary import Layers
+from twinspark.run.check.lost import Lost
 from twinspark.run.check.plain_match import lacking_in_history
 from twinspark.run.opened import Opened
 from twinspark.run.state.continuing import partials_of, with_once_had
+from twinspark.run.state.segments import IDENTITIES
 from twinspark.spark.expressions import column, is_nested, nullable, to_json, union
-from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN
+from twinspark.spark.hidden_columns import DAY, DROPPED_BY, ORIGIN, SEGMENT
 
-_IS_NEW = "__is_new"
+_IS_NEW, _IS_STORED = "__is_new", "is_stored"
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Expected:
     earlier: list[tuple[Reader, Compiled]] = field(default_factory=list)  # the parts before two sources are united
     known_from: int = -FOREVER  # the sources may have lost records before this event time
     knows_beginning: bool = False  # a batch has seen where history begins
+    has_all_of_topic: bool = False  # what it has lost is stored
     removed: int = 0  # records that history once had
     only_in_topic: int = 0
     remarks: list[str] = field(default_factory=list)
@@ -57,20 +60,31 @@ class Recount:
         opened, steps = self.opened, self.opened.pipeline.steps
         constraints = constraints_for(opened.pipeline, opened.sinks.writers, opened.reader.coverage(), self.snapshots)
         constraints = replace(constraints, percentile_shift=percentile_shift)
-        if opened.summary.has_baselines and opened.state.stored().has_other_topic:
+        lost, stored, summary = Lost.of(opened, self.spark), opened.state.stored(), opened.summary
+        if (
+            summary.has_baselines
+            and stored.has_other_topic
+            and not (lost.stored.stretches and stored.saved.is_complete)
+        ):
             self._refuse("the topic was deleted and created again")
-        if opened.summary.layers is Layers.MATCHED:
-            return self._matched(constraints)
-        lost, summary = opened.reader.coverage().lost, opened.summary
-        is_cut_total = lost and summary.has_baselines and summary.rows_are == "totals" and opened.history is None
-        if is_cut_total and (baseline := opened.state.stored().best(lost)) and not baseline.is_partial:
+        if summary.layers is Layers.MATCHED:
+            return self._matched(constraints, lost)
+        first, kept = opened.reader.coverage().lost, stored.saved.kept
+        is_cut = not lost.has_all_of_topic and bool(first or kept)
+        is_cut_total = is_cut and summary.has_baselines and summary.rows_are == "totals" and opened.history is None
+        if is_cut_total and (baseline := stored.best(first)) and not baseline.is_partial:
             return self._after(baseline, constraints)
         readers = [opened.reader, *([opened.live] if opened.live and summary.layers is Layers.APART else [])]
-        layers = [(each, compile_steps(each, self._read(each), steps, constraints)) for each in readers]
+        layers = []
+        for reader in readers:
+            records = lost.without_purged_days(Records(reader, self._read(reader, lost.start)), constraints)
+            own = replace(constraints, continues=lost.partials(reader), dating=records.dating)
+            layers.append((reader, compile_steps(reader, records.frame, steps, own)))
         grain = layers[0][1].grain
-        if lost and (grain.kind == "totals" or (summary.has_changes and grain.is_aggregate)):
+        if is_cut and (grain.kind == "totals" or (summary.has_changes and grain.is_aggregate)):
             self._refuse(f"{opened.reader.label} has lost its beginning")
-        return Expected(layers)
+        known_from = kept.end if kept and is_cut else -FOREVER
+        return Expected(layers, known_from=known_from, has_all_of_topic=lost.has_all_of_topic, remarks=lost.remarks)
 
     def _read(self, reader: Reader, start: Offsets | None = None) -> DataFrame:
         is_live = reader is self.opened.live or self.opened.summary.layers is Layers.ONE
@@ -89,24 +103,35 @@ class Recount:
         )
         return Expected([(reader, compiled)], remarks=[remark])
 
-    def _matched(self, constraints: Constraints) -> Expected:
+    def _matched(self, constraints: Constraints, lost: Lost) -> Expected:
         opened, pipeline = self.opened, self.opened.pipeline
         assert opened.history and opened.live
-        history = Records(opened.history, self._read(opened.history).localCheckpoint(eager=False))
+        history = Records(opened.history, opened.history.hold(self._read(opened.history)))
+        history = lost.without_purged_days(history, constraints)
         live, coverage = Records(opened.live, self._read(opened.live)), opened.live.coverage()
         sides = identities(pipeline, opened.summary, history, live, constraints)
-        identity, in_history, in_topic = sides.identity, sides.history, sides.topic
+        identity, in_history, in_topic = sides.identity, sides.history.drop(DAY), sides.topic
+        if identity.by == "key" and (purged := lost.stored.of_days("history-keys", IDENTITIES, lost.purged)):
+            in_history = in_history.unionByName(purged.drop(*SEGMENT), allowMissingColumns=True)
         partition, offset = F.col("partition"), F.col("offset")
         if identity.by == "place":  # the archive may be ahead of the stream
             is_after = column("_offset").cast("long") >= offset_in(self.end or coverage.end, column("_partition"))
             history = replace(history, frame=history.frame.where(~F.coalesce(is_after, F.lit(False))))
 
         # Only a batch can have seen that history once had a record, or that only the topic had one which is gone now.
-        earlier, awaited = opened.state.overlap(self.spark, identity)
+        earlier, awaited = opened.state.overlap(
+            self.spark, identity, lost.stored.listed.topic if lost.stored.listed else None
+        )
         if awaited is not None:
             in_topic = in_topic.unionByName(awaited.where(offset < offset_in(coverage.lost, partition)))
+        in_topic = in_topic.withColumn(_IS_STORED, F.lit(False))
+        if stored := lost.stored.expired_identities(lost.expired, coverage.start):
+            in_topic = in_topic.unionByName(stored.drop(DAY).withColumn(_IS_STORED, F.lit(True)))
         in_topic = with_once_had(in_topic, earlier, opened.state.stored().latest_baseline)
         lacking = lacking_in_history(in_history, in_topic, identity).localCheckpoint()
+        places = ["partition", "offset"]
+        caught_up = stored and stored.select(*places).join(lacking.where(~F.col("was_had")), places, "left_anti")
+        lacking, in_topic = lacking.where(~F.col(_IS_STORED)), in_topic.where(~F.col(_IS_STORED))
         has_expired, was_had = offset < offset_in(coverage.lost, partition), F.col("was_had")
         removed, new, expired, expired_until = lacking.agg(
             F.count_if(was_had & ~has_expired),
@@ -117,8 +142,12 @@ class Recount:
         known_from, why = -FOREVER, ""
         if expired:
             known_from, why = (expired_until or FOREVER - 1) + 1, "the topic has lost records that history lacks"
+        if (kept := opened.state.stored().saved.kept) and not (
+            lost.stored.stretches and not lost.stored.stretches.missing
+        ):
+            known_from, why = max(known_from, kept.end), "the segments of records that the topic has lost are gone"
         if earlier and earlier.history_from is not None:
-            begins = in_history.agg(F.min("stamp")).collect()[0][0]
+            begins = lost.first if lost.purged else in_history.agg(F.min("stamp")).collect()[0][0]
             if begins is None or begins > earlier.history_from:
                 known_from, why = (
                     max(known_from, FOREVER if begins is None else begins),
@@ -149,18 +178,25 @@ class Recount:
             (
                 reader,
                 compile_steps(
-                    reader, frame, pipeline.steps, constraints, matching=matching, outcomes=more, until="combining"
+                    reader,
+                    frame,
+                    pipeline.steps,
+                    replace(constraints, dating=dating),
+                    matching=matching,
+                    outcomes=more,
+                    until="combining",
                 ),
             )
-            for reader, frame, matching, more in (
-                (history.reader, history.frame, Matching(identity, is_history=True), []),
-                (live.reader, records, Matching(identity), [IN_HISTORY]),
+            for reader, frame, dating, matching, more in (
+                (history.reader, history.frame, history.dating, Matching(identity, is_history=True), []),
+                (live.reader, records, None, Matching(identity), [IN_HISTORY]),
             )
         ]
         both = GivenFrame(_united(before[0][1].frame, before[1][1].frame))
         time_only = Matching(Identity("place", time=identity.time, zone=identity.zone))
+        constraints = replace(constraints, continues=lost.partials(live.reader, caught_up))
         compiled = compile_steps(both, both.frame, pipeline.steps[split:], constraints, matching=time_only)
-        remarks = [f"That counts {plural(new, 'record')} from the topic that history lacks."] * bool(new)
+        remarks = lost.remarks + [f"That counts {plural(new, 'record')} from the topic that history lacks."] * bool(new)
         remarks += [
             f"It leaves out {plural(removed, 'record')} that a batch found in history, and that it no longer has."
         ] * bool(removed)
@@ -169,6 +205,7 @@ class Recount:
             before,
             known_from,
             bool(earlier and earlier.history_from is not None),
+            False,
             removed,
             new,
             remarks,

@@ -48,7 +48,10 @@ class AuditJudge:
     ) -> "AuditJudge":
         coverage, lateness, compiled = opened.reader.coverage(), opened.summary.lateness, expected.layers[0][1]
         first, last = -FOREVER if seen.first is None else seen.first, FOREVER if seen.last is None else seen.last
-        known_from, is_cut = expected.known_from, bool(coverage.lost or coverage.is_selection)
+        known_from, is_cut = (
+            expected.known_from,
+            bool(coverage.lost or coverage.is_selection) and not expected.has_all_of_topic,
+        )
         if is_cut and compiled.grain.kind in ("windows", "filled"):
             heads = [FOREVER if seen.first_in.get(p) is None else seen.first_in[p] or 0 for p in coverage.lost]
             known_from = max(known_from, max([first, *heads]) + lateness)

@@ -8,9 +8,10 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from twinspark.compile.offsets import offset_in
 from twinspark.errors import PipelineError, ServerError
 from twinspark.model import clock
-from twinspark.model.baseline import Baseline, BatchNote, Overlap, Owner, StoredFrame, WritingRun
+from twinspark.model.baseline import Baseline, BatchNote, Overlap, Owner, Saved, StoredFrame, WritingRun
 from twinspark.model.coverage import micros
 from twinspark.model.identity import Identity
 from twinspark.model.offset_set import OffsetSet
@@ -18,6 +19,7 @@ from twinspark.model.pipeline import Pipeline
 from twinspark.model.source import LiveReader
 from twinspark.model.state_store import EntryKind, Position, StateStore
 from twinspark.model.stored import Stored
+from twinspark.model.stretches import Stretches
 from twinspark.model.summary import Layers, Summary
 from twinspark.model.units import as_list
 from twinspark.run.state.fingerprint import fingerprint, logic_of
@@ -47,6 +49,10 @@ class State:
         self._inherited: StateStore | None = None
         self._parsed: dict[str, tuple[object, Stored]] = {}
         self._empty = Stored()
+        if summary.has_segments:
+            of_history = [str(history), *(getattr(history, name, None) for name in ("steps", "selection"))]
+            of_live = [*live.steps, live.choices()] if live else []
+            self.logic_of_segments = logic_of([of_history, of_live, *pipeline.steps, as_list(pipeline.key)])
         if live is None or (store := live.state_store(pipeline.name)) is None:
             return
         parts: list[object] = [*live.steps, *pipeline.steps, live.choices()]
@@ -132,9 +138,11 @@ class State:
                 latest = max(latest, position.as_of)
         return clock.not_before(micros(cut_at), latest)
 
-    def run_at(self, time: int) -> WritingRun:
+    def run_at(self, time: int, saved: Saved | None = None) -> WritingRun:
+        """By default it counts records that no segment has."""
         assert self._empty.logic
-        return WritingRun(time, self.owner, self._empty.logic, self._empty.source)
+        saved = saved or replace(self.stored().saved, is_complete=False)
+        return WritingRun(time, self.owner, self._empty.logic, self._empty.source, saved)
 
     def sink_ids(self) -> list[str]:
         return sorted(str(writer.identity()) for writer in self.sinks.writers)
@@ -147,9 +155,9 @@ class State:
             if runs and not self._has_a_sink_of(runs[-1].owner):
                 raise ServerError(f'another pipeline named "{self._pipeline.name}" began at the same time.\nRun again.')
 
-    def record_run(self, time: int) -> None:
+    def record_run(self, time: int, saved: Saved | None = None) -> None:
         if self.store:
-            self.store.append("run", asdict(self.run_at(time)))
+            self.store.append("run", asdict(self.run_at(time, saved)))
 
     def record(self, baseline: Baseline) -> None:
         assert self.store
@@ -179,8 +187,19 @@ class State:
         assert self.store
         return self.store.read(spark, frame, as_stream)
 
-    def overlap(self, spark: SparkSession, identity: Identity) -> tuple[Overlap | None, DataFrame | None]:
-        """What batches have seen of this history and the topic, and the identities that only the topic had."""
+    def once_had(self) -> OffsetSet:
+        stored = self.stored()
+        baseline = stored.latest_baseline
+        is_same_topic = baseline and baseline.run.source.get("topic id") == stored.source.get("topic id")
+        return baseline.overlap.once_had if baseline and baseline.overlap and is_same_topic else OffsetSet()
+
+    def overlap(
+        self, spark: SparkSession, identity: Identity, stretches: Stretches | None
+    ) -> tuple[Overlap | None, DataFrame | None]:
+        """What batches have seen of this history and the topic, and the identities that only the topic had.
+
+        Those among the `stretches`, as they were stored, are left out.
+        """
         stored = self.stored()
         baseline = stored.latest_baseline
         if not (baseline and (earlier := baseline.overlap)):
@@ -190,6 +209,14 @@ class State:
         awaited = self.read(spark, earlier.only_in_topic) if earlier.only_in_topic else None
         if not earlier.identity.names_records_as(identity):  # so history must be seen to reach past them
             earlier, awaited = replace(earlier, seen_until={}) if earlier.only_in_topic else earlier, None
+        if stretches and stretches.topic_id == baseline.run.source.get("topic id"):
+            partition, offset = F.col("partition"), F.col("offset")
+            is_stored = offset.between(offset_in(stretches.floor, partition), offset_in(stretches.cut, partition) - 1)
+            seen_until = {p: max(at, earlier.seen_until.get(p, 0)) for p, at in stretches.judged.items()}
+            earlier, awaited = (
+                replace(earlier, seen_until=earlier.seen_until | seen_until),
+                awaited and awaited.where(~is_stored),
+            )
         if baseline.run.source.get("topic id") != stored.source.get("topic id"):  # its offsets have begun again
             earlier = replace(earlier, once_had=OffsetSet(), removed=OffsetSet(), presumed_had=None, seen_until={})
             awaited = None if awaited is None else awaited.withColumn("offset", F.lit(-1).cast("long"))

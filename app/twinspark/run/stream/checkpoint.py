@@ -60,6 +60,8 @@ class Checkpoint:
             return
         lock = FileLock(self._local / "lock", thread_local=False)
         try:
+            if self._local.parent == home() / "checkpoints":  # they hold users' keys
+                self._local.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._local.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
@@ -148,8 +150,9 @@ class Checkpoint:
             raise CheckpointError(f"{self} has a folder `spark` that is no checkpoint.\nName another --checkpoint.")
         self._write("twinspark.partial", asdict(manifest))
         of_spark = (name for name in names if re.fullmatch(r"spark(-[0-9a-f]{12})?(-seen)?", name))
-        for name in ["twinspark.json", "health.json", *of_spark]:
+        for name in ["twinspark.json", *of_spark]:
             self._folder.delete(name)
+        self.note_health(self.health().starting_from(manifest.continued))
         self._folder.rename("twinspark.partial", "twinspark.json")
 
     def copy_of(self, manifest: Manifest, frame: StoredFrame) -> DataFrame | None:

@@ -13,6 +13,7 @@ from twinspark.display.text import plural
 from twinspark.model.baseline import BatchNote
 from twinspark.model.counts import Counts
 from twinspark.model.coverage import micros
+from twinspark.model.manifest import Manifest
 from twinspark.model.reject_limit import Amounts, RejectLimit, is_outsized, without_filtered
 from twinspark.model.source import LiveReader
 from twinspark.model.stream_health import StreamHealth
@@ -47,34 +48,36 @@ class StreamJudge:
             result,
         )
         self._lock = threading.Lock()
-        self.read_checkpoint()
+        self.health = checkpoint.health()
+        self.change(lambda health: health.under(limit))
 
-    def read_checkpoint(self) -> None:
-        self._health = self._checkpoint.health()
-        self._change(lambda health: health.under(self._limit))
+    def start_afresh(self, manifest: Manifest) -> None:
+        with self._lock:
+            self._checkpoint.start_afresh(manifest)
+            self.health = self._checkpoint.health()
 
     @property
     def problems(self) -> list[str]:
-        return self._health.problems(self._limit)
+        return self.health.problems(self._limit)
 
     def note_fault(self, subject: str, message: str) -> None:
-        self._change(lambda health: health.with_fault(subject, message, _now()))
+        self.change(lambda health: health.with_fault(subject, message, _now()))
 
     def note_batch(self, batch: BatchNote | None) -> None:
-        self._change(lambda health: health.after(batch))
+        self.change(lambda health: health.after(batch))
 
-    def _change(self, change: Callable[[StreamHealth], StreamHealth]) -> None:
+    def change(self, change: Callable[[StreamHealth], StreamHealth]) -> None:
         with self._lock:
-            known, changed = self.problems, change(self._health)
-            if changed != self._health:
+            known, changed = self.problems, change(self.health)
+            if changed != self.health:
                 self._checkpoint.note_health(changed)
-                self._health = changed
+                self.health = changed
         for problem in (each for each in self.problems if each not in known):
             log.error("%s", problem)
 
     def judge(self, counts: Counts, readings: Readings, replay: Replay) -> None:
         """Before the micro-batch is written. Raises if it must not be."""
-        limit, result, now, before = self._limit, self._result, _now(), self._health
+        limit, result, now, before = self._limit, self._result, _now(), self.health
         is_new = limit is not None and replay.number != before.judged and counts.read > 0
         recent = before.rejects.after(counts, limit, now) if limit and is_new else before.rejects
         if counts.rejected:
@@ -96,7 +99,7 @@ class StreamJudge:
             self._weigh(counts, replay)
         if counts.rejected or before.rejects.excess or before.rejects.unbroken_since:  # a clean stream stores nothing
             worse_at = now if counts.rejected else before.worse_at
-            self._change(lambda health: replace(health, rejects=recent, judged=replay.number, worse_at=worse_at))
+            self.change(lambda health: replace(health, rejects=recent, judged=replay.number, worse_at=worse_at))
 
     def _keep(self, counts: Counts, readings: Readings, replay: Replay) -> None:
         rejects, source = replay.rejects(readings, counts.rejected), str(self._reader.source)

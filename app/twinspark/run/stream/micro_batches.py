@@ -42,6 +42,18 @@ class MicroBatch:
         query: Any = self._query._jsq
         return readings_of(query.streamingQuery().lastExecution())
 
+    def has_dropped_late_rows(self) -> bool:
+        """Also known before the commit, so that a kill cannot hide it."""
+        query: Any = self._query._jsq
+        waiting = [query.streamingQuery().lastExecution().executedPlan()]
+        while waiting:
+            node = waiting.pop()
+            if (dropped := node.metrics().get("numRowsDroppedByWatermark")).isDefined() and dropped.get().value():
+                return True
+            children = node.children()
+            waiting += [children.apply(position) for position in range(children.size())]
+        return False
+
 
 class MicroBatches:
     """Runs `handle` on each micro-batch of `frame`, which is `plan`'s frame or is made from it."""

@@ -9,7 +9,9 @@ from pyspark.sql import DataFrame
 
 from twinspark.compile.compiler import Compiled
 from twinspark.config.notices import warn
+from twinspark.model.counts import Counts
 from twinspark.model.source import Reader
+from twinspark.model.tally import Readings
 from twinspark.model.writes import WriteReport
 from twinspark.run.refusals import judge_readings
 from twinspark.run.result import Result
@@ -56,21 +58,22 @@ class StreamOutput:
             writer.check()
         self._next_read_back = -math.inf
 
-    def handle(self, plan: Compiled, batch: MicroBatch, replay: Replay, time: int) -> None:
+    def handle(self, plan: Compiled, batch: MicroBatch, replay: Replay, time: int) -> tuple[Counts, Readings]:
         """Spark commits the micro-batch when this returns. `time` is that of its ranks."""
         sinks, rows = self._sinks, batch.rows.persist()
         try:
             row_count = rows.count()  # runs every partition, as counters and stateful operators need
             readings = batch.readings()
-            self.judge.judge(judge_readings(self._reader, plan, readings, sinks.writers), readings, replay)
+            self.judge.judge(counts := judge_readings(self._reader, plan, readings, sinks.writers), readings, replay)
             if changes := replay.changes(time):
                 self._mirror(plan, changes)
-                return
+                return counts, readings
             sinks.refuse_duplicate_keys(rows, plan.unique_by)
             for writer in sinks.writers:
                 writer.write(rows)
             self._report(rows, row_count)
             self.remember(plan, rows)
+            return counts, readings
         finally:
             rows.unpersist()
 

@@ -19,11 +19,11 @@ from twinspark.config.notices import Notice, collecting_warnings, warn
 from twinspark.config.ports import LOOPBACK
 from twinspark.config.settings import Settings
 from twinspark.connectors.kafka.rejects_writer import RejectsWriter
-from twinspark.display.text import plural
 from twinspark.errors import CheckpointError, PipelineError, TwinsparkError, UsageError
 from twinspark.model import clock
+from twinspark.model.baseline import Saved
 from twinspark.model.counts import Counts
-from twinspark.model.coverage import micros
+from twinspark.model.coverage import Offsets, micros
 from twinspark.model.manifest import Manifest
 from twinspark.model.pipeline import Pipeline, is_change_log
 from twinspark.model.planner import Asked, choose, continuing
@@ -37,11 +37,13 @@ from twinspark.run.refusals import check_stream_keys, refuse_missing
 from twinspark.run.result import Result, sort_by
 from twinspark.run.stream import resuming
 from twinspark.run.stream.checkpoint import Checkpoint
+from twinspark.run.stream.faults import Faults
 from twinspark.run.stream.judge import StreamJudge
 from twinspark.run.stream.mirror import refuse_what_changes_would_spoil
 from twinspark.run.stream.output import StreamOutput
 from twinspark.run.stream.progress import Progress, StreamReadings
 from twinspark.run.stream.query import StreamPlan
+from twinspark.run.stream.repairs import Repairs
 from twinspark.run.stream.start import from_baseline, from_plan, newer_baseline
 from twinspark.run.stream.supervisor import Supervisor
 from twinspark.run.write.rejects import reject_limit
@@ -96,7 +98,7 @@ class Stream:
         self._supervisor: Supervisor | None = None
         self._first_batch: Result | None = None
         self._plan_lines: list[str] = []
-        self._late_reported, self._skip_lost = 0, skip_lost
+        self._skip_lost = skip_lost
         with ExitStack() as resources, translated_errors(), collecting_warnings(self._warnings):
             self._connect(pipeline, same_logic)
             pipeline, reader, sinks = self.pipeline, self._reader, self._sinks
@@ -153,8 +155,11 @@ class Stream:
                 self._output.add_batch(planned.plan, first)
                 self._result.rejects, self._result.rejects_topic = first.rejects, first.rejects_topic
                 self._result.rejected_amounts = first.rejected_amounts
+                self._result.changes = first.changes
+            faults = Faults(self._opened, judge, planned)
+            repairs = Repairs(self._opened, faults.summary, self._spark, judge, self._repair, self._save_segments)
             self._supervisor = Supervisor(
-                self._opened, self.checkpoint, self._output, self._plan, self._run_batch, planned, once
+                self._opened, self.checkpoint, self._output, self._plan, faults, repairs, planned, once
             )
             self._resources = resources.pop_all()
 
@@ -264,6 +269,16 @@ class Stream:
     def _run_batch(self, dry_run: bool = False) -> Result:
         return Batch(self.pipeline, self._settings, replace(self._batch_options, dry_run=dry_run)).run(self._spark)
 
+    def _repair(self) -> Result:
+        result = Batch(self.pipeline, self._settings, replace(self._batch_options, prune=False)).run(self._spark)
+        if self._supervisor and result.frame is not None:
+            self._output.remember(self._supervisor.planned.plan, result.frame)
+        return result
+
+    def _save_segments(self) -> tuple[Saved, Offsets] | None:
+        options = BatchOptions(None, same_logic=self._batch_options.same_logic, for_stream=True)
+        return Batch(self.pipeline, self._settings, options).save_segments(self._spark)
+
     @property
     def result(self) -> Result:
         """The counts so far, and the rows that this run has changed if they are watched."""
@@ -279,6 +294,7 @@ class Stream:
             row_count=self._supervisor.rows_out if watched is None else len(rows),
             written=self._sinks.names,
             writes=list(self._output.writes),
+            changes=[*self._result.changes, *self._supervisor.repairs.changes],
             problems=self._supervisor.problems,
         )
 
@@ -316,22 +332,7 @@ class Stream:
 
     def wait(self, seconds: float) -> bool:
         """Returns whether the stream has ended, and raises whatever made it fail."""
-        if self._supervisor is None:
-            return True
-        ended = self._supervisor.wait(seconds)
-        self._warn_of_late_records(self._supervisor)
-        return ended
-
-    def _warn_of_late_records(self, supervisor: Supervisor) -> None:
-        if (late := supervisor.counts.late) > self._late_reported:
-            message = (
-                f"{plural(late - self._late_reported, 'record')} came more than {self.pipeline.lateness} late"
-                f"{', or may be in history already' if self._opened.summary.layers is Layers.MATCHED else ''}, and "
-                "the stream left them out. A batch puts in those that count."
-            )
-            with collecting_warnings(self._warnings):
-                warn("late-records", message)
-            self._late_reported = late
+        return self._supervisor is None or self._supervisor.wait(seconds)
 
     def stop(self) -> Result:
         """Lets the micro-batch under way finish if it can. One that is cut short is replayed on the next start."""
@@ -343,7 +344,6 @@ class Stream:
             with self._resources, collecting_warnings(self._warnings):
                 self._supervisor.stop()
             self._supervisor.count_finished()
-            self._warn_of_late_records(self._supervisor)
 
     def __enter__(self) -> Self:
         return self

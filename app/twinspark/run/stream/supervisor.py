@@ -1,4 +1,4 @@
-"""Keeps a stream's query in step with the world around it: newer baselines, lookups and schemas, and monitors.
+"""Keeps a stream's query in step with the world around it: newer baselines, lookups, schemas, repairs and monitors.
 
 It works in a thread of its own, since a program need not call `wait`.
 """
@@ -24,12 +24,13 @@ from twinspark.model.manifest import Manifest
 from twinspark.model.sink import RANK
 from twinspark.model.state_store import Position
 from twinspark.run.opened import Opened
-from twinspark.run.result import Result
 from twinspark.run.stream.checkpoint import Checkpoint
+from twinspark.run.stream.faults import Faults
 from twinspark.run.stream.heartbeat import Heartbeat
 from twinspark.run.stream.micro_batches import MicroBatch, MicroBatches
 from twinspark.run.stream.output import StreamOutput
 from twinspark.run.stream.query import StreamPlan
+from twinspark.run.stream.repairs import Repairs
 from twinspark.run.stream.replay import Replay
 from twinspark.run.stream.start import from_baseline, newer_baseline
 from twinspark.spark.errors import translated_errors
@@ -52,14 +53,17 @@ class Supervisor:
         checkpoint: Checkpoint,
         output: StreamOutput,
         make_plan: Callable[[Manifest, Snapshots], StreamPlan],
-        run_batch: Callable[[], Result],
+        faults: Faults,
+        repairs: Repairs,
         planned: StreamPlan,
         once: bool,
     ) -> None:
         assert opened.live
         name = self._name = opened.pipeline.name
         self._reader, self._state, self._checkpoint = opened.live, opened.state, checkpoint
-        self._output, self._make_plan, self._run_batch, self._once = output, make_plan, run_batch, once
+        self._output, self._make_plan, self._once = output, make_plan, once
+        self._faults, self.repairs, self._repairs_followed = faults, repairs, 0
+        self._has_ended = threading.Event()
         self._earlier_counts, self._earlier_rows = Counts(), 0
         self._stored = self._state.stored()
         self._failure: Exception | None = None
@@ -71,6 +75,8 @@ class Supervisor:
         self._moving, self._woken, self._is_stopping = threading.Lock(), threading.Event(), False
         self._check_schema()
         self._look_for_a_mend()
+        repairs.on_end = self._woken.set
+        faults.look(planned, self._stored)
         last = checkpoint.last_commit(planned.manifest)
         as_of = micros(checkpoint.time_of(last, planned.manifest)) if last >= 0 else 0
         position, now = self._position_after(planned.manifest, last, as_of), clock.now()
@@ -99,10 +105,14 @@ class Supervisor:
             )
             if as_of > by_the_clock:
                 batch = replace(batch, rows=batch.rows.withColumn(RANK, F.col(RANK) + (as_of - by_the_clock)))
-            self._output.handle(planned.plan, batch, replay(batch.number), as_of)
+            counts, readings = self._output.handle(planned.plan, batch, replay(batch.number), as_of)
+            self._faults.after_micro_batch(planned, batch, counts, readings)
+            if counts.read:
+                self.repairs.note_records(self._stored)
             self._written, self._latest_time = (planned.manifest, batch.number, as_of), as_of
             self._woken.set()
 
+        self._faults.at_start_of(planned)
         folder = self._checkpoint.spark_folder(planned.manifest)
         batches = MicroBatches(
             planned.plan,
@@ -125,7 +135,7 @@ class Supervisor:
             f"the schema of {self._reader.label} has changed, so a batch reads records otherwise than this stream "
             f"does: {'; '.join(self._reading_changes)}.\nTo read them alike, start the stream with --rebuild."
         )
-        return [*([schema] if self._reading_changes else []), *self.planned.snapshots.failures]
+        return [*([schema] if self._reading_changes else []), *self.planned.snapshots.failures, *self.repairs.problems]
 
     @property
     def counts(self) -> Counts:
@@ -146,39 +156,61 @@ class Supervisor:
         except ServerError:  # an outage is the query's to survive or report
             return None
 
-    def _finish_a_killed_batch(self) -> None:
-        """The stream has written that batch's open rows. Its closed windows and stale rows are left."""
-        if self._output.has_sinks and self._stored.has_dead_batch(clock.now()):
-            log.info("Running a batch, as the last one did not finish writing")
-            self._run_batch().release()
-
     def _watch(self) -> None:
+        try:
+            with translated_errors():
+                self._watch_until_the_end()
+        except Exception as error:
+            self._failure = error
+            with suppress(Exception):  # the JVM may have ended
+                self.batches.query.stop()
+            self.heartbeat.end(error)
+        finally:
+            self._has_ended.set()
+
+    def _watch_until_the_end(self) -> None:
         next_look = 0.0
         while not self._is_stopping:
             self._woken.wait(_SECONDS_BETWEEN_LOOKS)
             self._woken.clear()
-            try:
-                with translated_errors():
-                    is_outdated = isinstance(self.batches.failure, _Outdated)
-                    if self._is_stopping:
-                        continue
-                    is_active = is_outdated or self.batches.query.isActive
-                    self._note_position()
-                    if not (is_active or isinstance(self.batches.failure, _Outdated)):
-                        self.heartbeat.end(self._query_failure())
-                        return
-                    if is_outdated or (time.monotonic() >= next_look and not self._once):
-                        self._move_if_outdated(is_outdated)
-                        self._finish_a_killed_batch()
-                        self._check_schema()
-                        self._look_for_a_mend()
-                        next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-            except Exception as error:
-                self._failure = error
-                with suppress(Exception):  # the JVM may have ended
-                    self.batches.query.stop()
-                self.heartbeat.end(error)
+            if self._is_stopping:
                 return
+            is_active = self.batches.query.isActive
+            is_outdated = isinstance(self.batches.failure, _Outdated)
+            self._note_position()
+            if not (is_active or is_outdated):
+                if (failure := self._query_failure()) or not (self._once and self._finishes()):
+                    self._note_position()
+                    self.heartbeat.end(failure)
+                    return
+            elif is_outdated or (time.monotonic() >= next_look and not self._once):
+                self._move_if_outdated(is_outdated)
+                self._check_schema()
+                self._look_for_a_mend()
+                if not self._once:
+                    self._start_repairs()
+                next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+
+    def _finishes(self) -> bool:
+        """Whether a stream that has read its last record still has work to do."""
+        if self.repairs.is_running:
+            return True
+        if self._repairs_followed < self.repairs.count:
+            self._repairs_followed, before = self.repairs.count, self.batches
+            self._move_if_outdated(has_ended=False)
+            if self.batches is not before:
+                return True
+        with suppress(ServerError):
+            self._stored = self._state.stored()
+        return self._start_repairs()
+
+    def _start_repairs(self) -> bool:
+        if self.repairs.is_running:
+            return True
+        self._faults.look(self.planned, self._stored, even_if_not_due=self._once)
+        return self.repairs.start(
+            self.planned.manifest, self._stored, lambda: self.heartbeat.position.offsets, self._once
+        )
 
     def _move_if_outdated(self, has_ended: bool) -> None:
         """Starting again at the cut is simpler than subtracting, and its first micro-batch rewrites every open row."""
@@ -205,8 +237,7 @@ class Supervisor:
         if manifest is not self.planned.manifest:
             log.info("Going on from the batch of %s", moment_of(manifest.began_at).isoformat(timespec="seconds"))
             self._output.refit(planned.plan, manifest.has_partial_windows)
-            self._checkpoint.start_afresh(manifest)
-            self._output.judge.read_checkpoint()
+            self._output.judge.start_afresh(manifest)
         self._start(planned)
         self._earlier_counts, self._earlier_rows = counts, rows
         gc.collect()  # Py4J's objects refer to themselves, and until they are collected the JVM keeps the old plan
@@ -240,9 +271,10 @@ class Supervisor:
 
     def _look_for_a_mend(self) -> None:
         """For a pipeline whose batch leaves no baseline to start afresh from."""
-        if self._output.judge.problems and time.monotonic() >= self._next_look_for_a_mend:
+        judge = self._output.judge
+        if (judge.problems or judge.health.due) and time.monotonic() >= self._next_look_for_a_mend:
             self._next_look_for_a_mend = time.monotonic() + _SECONDS_BETWEEN_LOOKS_FOR_A_MEND
-            self._output.judge.note_batch(self._stored.last_batch)
+            judge.note_batch(self._stored.last_batch)
 
     def wait(self, seconds: float) -> bool:
         """Returns whether the stream has ended, and raises whatever made it fail."""
@@ -261,6 +293,9 @@ class Supervisor:
         if isinstance(failure, _Outdated):
             time.sleep(min(seconds, 0.1))
             ended, failure = self._is_stopping, None
+        elif ended and self._once and failure is None:  # repairs may follow
+            self._woken.set()
+            ended = self._has_ended.wait(min(seconds, 0.5))
         with self._moving:  # a query that was ended for a move is not the stream's end
             is_current = batches is self.batches
             if (failure := self._failure or (failure if is_current else None)) is not None:
@@ -274,6 +309,7 @@ class Supervisor:
         if not was_stopping:
             self._thread.join()
             try:
+                self.repairs.stop(_STOP_GRACE_SECONDS)
                 self.batches.stop(_STOP_GRACE_SECONDS)
                 with translated_errors():
                     self._note_position()

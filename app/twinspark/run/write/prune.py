@@ -15,12 +15,15 @@ from twinspark.compile.compiler import PLACE
 from twinspark.config.notices import warn
 from twinspark.display.text import plural
 from twinspark.errors import PartialDataError, PipelineError
-from twinspark.model.coverage import Offsets, micros
+from twinspark.model.changes import MOST_CHANGES_KEPT, Causes, Change
+from twinspark.model.coverage import FOREVER, Offsets, micros
 from twinspark.model.ownership import Scope
-from twinspark.model.rank import Cause, is_ours, why_not_applied
+from twinspark.model.rank import Cause, is_from_batch, is_ours, standing_of, why_not_applied
+from twinspark.model.segment import TimeRange
 from twinspark.model.sink import StoredRow, Writer
 from twinspark.model.stale import Fate, Produced, Pruning, is_most
-from twinspark.model.writes import KEYS_KEPT, WriteReport, has_same_values, listed
+from twinspark.model.standing import Standing
+from twinspark.model.writes import KEYS_KEPT, WriteReport, has_same_values, is_among, listed
 from twinspark.run.write.read_back import as_stored, report_on_batch
 from twinspark.run.write.stored import Comparison, StoredRows
 
@@ -44,6 +47,7 @@ class Search:
     end: Offsets  # of the topic that it reads
     prune: bool
     adopt: bool
+    causes: Causes
 
 
 @dataclass
@@ -71,6 +75,8 @@ class Stale:
     rows: defaultdict[Fate, _Some] = field(default_factory=lambda: defaultdict(_Some))
     is_rewritten_whole: bool = False  # the sink has no row of value that the batch does not write
     loses_foreign_rows: bool = False
+    changes: list[Change] = field(default_factory=list)
+    agrees_where_partial: bool = False  # it has been read, and has no other value for a window that may lack records
     _judged: tuple[Comparison, Pruning] | None = None
 
     @classmethod
@@ -92,7 +98,7 @@ class Stale:
 
     def _sort_rows(self, stored: StoredRows, scope: Scope) -> None:
         writer, search, produced = self.writer, self.search, Produced(self.writer.output.has_windows)
-        self.is_rewritten_whole = True
+        self.is_rewritten_whole = self.agrees_where_partial = True
         if not stored.row_count:
             return
 
@@ -103,7 +109,11 @@ class Stale:
 
         is_archive = bool(search.end) and {*writer.output.key} == {*PLACE}
         may_lose_all = search.has_empty_source and not search.prune
-        left = stored.left_by(written(), with_changed=is_archive or may_lose_all, with_outranking=search.adopt)
+        left = stored.left_by(
+            written(),
+            with_new=writer.output.has_windows and search.causes.settled_until is not None,
+            with_outranking=search.adopt,
+        )
         rules = Pruning(
             scope,
             writer.output.pipeline,
@@ -116,7 +126,9 @@ class Stale:
         )
         self._judged, now = (left, rules), datetime.now(UTC)
         for new, row in left.pairs():
-            assert row
+            if row is None:
+                self._note_change(None, new, scope, now)
+                continue
             if is_archive and scope.is_earlier_run(row):
                 self._refuse_other_archive(row, new)
             is_at_stake = may_lose_all and rules.is_own(row) and rules.is_asked_about(row)
@@ -126,9 +138,35 @@ class Stale:
                 self.rows[fate := rules.fate_of(row)].add(row)
                 self.is_rewritten_whole &= fate is Fate.GOES
                 self.loses_foreign_rows |= fate is Fate.GOES and not is_ours(row.rank or 0)
+                if fate is Fate.GOES:
+                    self._note_change(row, None, scope, now)
             elif _why_outranked(new, row, now) is Cause.FULLER:
                 self.is_rewritten_whole = False
+                self.agrees_where_partial &= has_same_values(new, row)
+                is_left_open = is_from_batch(row.rank or 0) and standing_of(row.rank or 0, now) is Standing.OPEN
+                if is_left_open and scope.is_log and not scope.only_batch_rows and not has_same_values(new, row):
+                    self.rows[Fate.UNFINISHED].add(row)
+            elif not has_same_values(new, row):
+                self._note_change(row, new, scope, now)
         self._refuse_doubts(stored.row_count)
+
+    def _note_change(self, old: StoredRow | None, new: StoredRow | None, scope: Scope, now: datetime) -> None:
+        """A row that can still grow is expected to change, unless something other than new records has changed it."""
+        output, causes, row = self.writer.output, self.search.causes, old or new
+        if row is None or len(self.changes) >= MOST_CHANGES_KEPT:
+            return
+        start, end = scope.time_of(row), replace(scope, time_column="window_end").time_of(row)
+        cause = causes.of(TimeRange(start, end or start + 1) if output.has_windows and start is not None else None)
+        if old is None:
+            is_settled = bool(cause) and end is not None and end <= (causes.settled_until or -FOREVER)
+        else:
+            is_settled = not is_ours(old.rank or 0) or standing_of(old.rank or 0, now) is Standing.FINAL
+        if is_settled or (cause and (output.is_growing_total or new is None)):
+            names = [name for name in (new or row).values if name not in output.key]
+            names = [name for name in names if not (old and new and is_among(old.values.get(name), [new.values[name]]))]
+            before, after = ({name: each.values.get(name) for name in names} if each else None for each in (old, new))
+            cause = cause or "the sink had other values than the sources give"
+            self.changes.append(Change(self.writer.name, self._keys([row])[0], before, after, cause))
 
     def _going(self) -> Iterator[StoredRow]:
         if self._judged and self.rows[Fate.GOES]:
@@ -237,6 +275,12 @@ class Stale:
             warn("shared-table", self._about_unclaimed())
         elif rows[Fate.UNCLAIMED]:
             problems.append(self._about_unclaimed())
+        if unfinished := rows[Fate.UNFINISHED]:
+            problems.append(
+                f"{name} keeps {plural(unfinished.count, 'row')} of open windows as an earlier batch wrote them, since "
+                f"the topic has lost some of their records, and no segments have those: {self._listed(unfinished)}.\n"
+                "Run the stream, which goes on from that batch. To keep segments between runs, see the setting state."
+            )
         if newer := rows[Fate.NEWER]:
             problems.append(
                 f"{name} holds {plural(newer.count, 'row')} from after the source's last record: "

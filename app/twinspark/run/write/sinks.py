@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -74,9 +75,14 @@ class Sinks:
         claims = (each for writer in self.writers for name, each in writer.writers.items() if adopt or name == pipeline)
         return any(each.has_baseline for each in claims)
 
-    def _claimant(self, writer: Writer, pipeline: str, adopt: bool = False, has_baseline: bool = False) -> Claimant:
+    def history_from(self, pipeline: str) -> int | None:
+        """Where its history began, as the sinks remember it even if nothing else does."""
+        times = (writer.writers[pipeline].history_from for writer in self.writers if pipeline in writer.writers)
+        return min((time for time in times if time is not None), default=None)
+
+    def _claimant(self, writer: Writer, pipeline: str, adopt: bool, **notes: Any) -> Claimant:
         since = 0 if writer.is_new else self._opened_at
-        return Claimant(pipeline, self._sources, writer.is_shared, adopt, since, has_baseline)
+        return Claimant(pipeline, self._sources, writer.is_shared, adopt, since, **notes)
 
     def identity(self) -> dict[str, list[object]]:
         """What must stay the same for a checkpoint to be resumed. One sink that is listed twice stands here twice."""
@@ -116,9 +122,10 @@ class Sinks:
             # Under a record's place, even equal rows are several things: two of one item in an order, say.
             refuse_duplicate_key(frame, key, even_if_equal=set(key) == set(PLACE))
 
-    def create(self, adopt: bool = False, has_baseline: bool = False) -> None:
+    def create(self, adopt: bool = False, has_baseline: bool = False, history_from: int | None = None) -> None:
         """Also claims each table for this pipeline or, with `adopt`, takes it over with all its rows."""
-        claimants = [(each, self._claimant(each, each.output.pipeline, adopt, has_baseline)) for each in self.writers]
+        notes = {"has_baseline": has_baseline, "history_from": history_from}
+        claimants = [(each, self._claimant(each, each.output.pipeline, adopt, **notes)) for each in self.writers]
         for writer, claimant in claimants:  # another pipeline may have started since `connect`
             writer.writers = writer.read_claims()
             refuse_other_owners(writer, claimant, writer.writers)

@@ -62,16 +62,17 @@ class StoredRows:
         rows = (row for part in as_stored(self._writer, expected, row_count) for row in part)
         return self._beside(map(_packed, rows), _has_other_values())
 
-    def left_by(self, written: Iterable[StoredRow], with_changed: bool, with_outranking: bool) -> "Comparison":
-        """The served rows whose keys are not written. If asked, also those with other values, or a higher rank.
+    def left_by(self, written: Iterable[StoredRow], with_new: bool, with_outranking: bool) -> "Comparison":
+        """The served rows whose keys are not written, or are with other values.
 
-        Unless `with_changed`, a written row comes back with nothing but its rank.
+        If asked, also the written rows that are not served, and the served ones of a higher rank.
         """
-        is_wanted = _has_other_values() if with_changed else F.col("expected_key").isNull()
+        is_wanted = _has_other_values()
         if with_outranking:
             is_wanted |= F.col("served_rank") > F.col("expected_rank")
-        packed = (_packed(row) if with_changed else (key_text(row.key), row.rank, None, None) for row in written)
-        return self._beside(packed, is_wanted & F.col("served_key").isNotNull())
+        return self._beside(
+            map(_packed, written), is_wanted if with_new else is_wanted & F.col("served_key").isNotNull()
+        )
 
     def _beside(self, packed: Iterable[tuple[Any, ...]], is_wanted: Column) -> "Comparison":
         expected = park(self._served.frame.sparkSession, packed, _EXPECTED)

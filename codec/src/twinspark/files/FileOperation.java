@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import org.apache.hadoop.fs.ChecksumFileSystem;
+import org.apache.hadoop.fs.EtagSource;
 import org.apache.hadoop.fs.FileContext;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
@@ -65,7 +66,14 @@ public final class FileOperation implements RelationProvider {
                 List<String> empty = times.keySet().stream()
                         .filter(name -> found.get(name).isFile() && found.get(name).getLen() == 0)
                         .toList();
-                yield Map.of("root", path.toString(), "files", times, "empty", empty, "above", above);
+                Map<String, String> versions = new TreeMap<>();
+                if (request.get("with_versions").asBoolean()) {
+                    for (Map.Entry<String, FileStatus> file : found.entrySet()) {
+                        versions.put(file.getKey(), versionOf(files, file.getValue()));
+                    }
+                }
+                yield Map.of(
+                        "root", path.toString(), "files", times, "empty", empty, "above", above, "versions", versions);
             }
             case "qualify" -> path.toString();
             case "exists" -> files.exists(path);
@@ -103,6 +111,15 @@ public final class FileOperation implements RelationProvider {
                 yield null;
             }
         };
+    }
+
+    /** A copy may keep its original's time, and an object store's times are in seconds. */
+    private static String versionOf(FileSystem files, FileStatus status) throws IOException {
+        Object mark = status instanceof EtagSource tagged ? tagged.getEtag() : "";
+        if (files instanceof RawLocalFileSystem local) {
+            mark = Files.getAttribute(local.pathToFile(status.getPath()).toPath(), "unix:ctime");
+        }
+        return status.getLen() + " " + status.getModificationTime() + " " + mark;
     }
 
     /** A hidden folder is named, with a slash at its end, but not looked into. */

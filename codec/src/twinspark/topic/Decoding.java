@@ -23,7 +23,14 @@ import twinspark.codec.Schemas;
  * How a topic is decoded, and the columns that result. The names and numbers are those of hidden_columns.py and
  * changes.py. {@code key} is null where keys stay bytes.
  */
-record Decoding(String topic, Part value, Part key, boolean namesUnread, List<String> presummed, List<String> summed)
+record Decoding(
+        String topic,
+        Part value,
+        Part key,
+        boolean namesUnread,
+        List<String> presummed,
+        List<String> summed,
+        Stretches stretches)
         implements Serializable {
     static final String DROPPED_BY = "__dropped_by";
     static final String REASON = "__reason";
@@ -87,7 +94,8 @@ record Decoding(String topic, Part value, Part key, boolean namesUnread, List<St
                 options.containsKey("key.schema") ? Part.of(options, "key") : null,
                 options.getBoolean("value.unread", false),
                 names(options.get("presum.fields")),
-                names(options.get("presum.summed")));
+                names(options.get("presum.summed")),
+                new Stretches(options.getLong("presum.stretch", 0), options.getLong("presum.stretchesFrom", 0)));
     }
 
     private static List<String> names(String json) {

@@ -36,7 +36,7 @@ final class DecodingReader implements PartitionReader<InternalRow> {
                     .map(name -> COUNTED.contains(name) || decoding.presummed().contains(name) ? name : UNUSED)
                     .toList();
             DecodingReader single = new DecodingReader(records.createReader(partition), decoding, kept, isStream);
-            return new PresummingReader(single, columns, decoding.summed());
+            return new PresummingReader(single, columns, decoding.summed(), decoding.stretches());
         }
     }
 
@@ -103,6 +103,10 @@ final class DecodingReader implements PartitionReader<InternalRow> {
             }));
         }
         return row;
+    }
+
+    KafkaRecords lastRecord() {
+        return record;
     }
 
     int lastSize() {

@@ -25,11 +25,17 @@ import org.apache.spark.sql.types.StructType;
 final class PresummingReader implements PartitionReader<InternalRow> {
     private static final int MAX_GROUPS = 10_000;
     private static final long MAX_HELD_BYTES = 16 << 20;
+    private static final long MICROS_IN_A_DAY = 86_400_000_000L;
 
     private final DecodingReader records;
     private final int[] summed;
     private final int[] bits; // so many surely fit each column, and they are cheaper to count than digits
     private final int weightSlot;
+    private final Stretches stretches;
+    private final int originSlot; // -1 unless rows keep the place of their stretch
+    private InternalRow origin;
+    private long stretch;
+    private long day;
     private final Map<Key, Group> groups = new HashMap<>();
     private final Queue<InternalRow> ready = new ArrayDeque<>();
     private long heldBytes;
@@ -77,12 +83,14 @@ final class PresummingReader implements PartitionReader<InternalRow> {
                 row.update(summed[i], sums[i] == null ? null : Decimal.apply(sums[i]));
             }
             DecodingReader.set(row, weightSlot, weight);
+            DecodingReader.set(row, originSlot, origin);
             return row;
         }
     }
 
-    PresummingReader(DecodingReader records, StructType columns, List<String> summedNames) {
+    PresummingReader(DecodingReader records, StructType columns, List<String> summedNames, Stretches stretches) {
         this.records = records;
+        this.stretches = stretches;
         List<String> names = List.of(columns.fieldNames());
         summed = summedNames.stream()
                 .mapToInt(names::indexOf)
@@ -93,6 +101,7 @@ final class PresummingReader implements PartitionReader<InternalRow> {
                 .map(digits -> BigInteger.TEN.pow(digits).bitLength() - 1)
                 .toArray();
         weightSlot = names.indexOf(Decoding.WEIGHT);
+        originSlot = stretches.length() > 0 ? names.indexOf(Decoding.ORIGIN) : -1;
     }
 
     @Override
@@ -100,16 +109,35 @@ final class PresummingReader implements PartitionReader<InternalRow> {
         while (ready.isEmpty() && !hasEnded) {
             hasEnded = !records.next();
             if (!hasEnded) {
+                if (originSlot >= 0) {
+                    enterStretchOf(records.lastRecord());
+                }
                 add(records.get().values());
             }
             if (hasEnded || groups.size() >= MAX_GROUPS || heldBytes >= MAX_HELD_BYTES) {
-                groups.values().forEach(group -> ready.add(group.row()));
-                groups.clear();
-                heldBytes = 0;
+                flush();
             }
         }
         current = ready.poll();
         return current != null;
+    }
+
+    private void flush() {
+        groups.values().forEach(group -> ready.add(group.row()));
+        groups.clear();
+        heldBytes = 0;
+    }
+
+    private void enterStretchOf(KafkaRecords record) {
+        long ownStretch = stretches.startOf((Long) record.offset());
+        long ownDay = Math.floorDiv((Long) record.timestampMicros(), MICROS_IN_A_DAY);
+        if (origin == null || ownStretch != stretch || ownDay != day) {
+            flush();
+            stretch = ownStretch;
+            day = ownDay;
+            origin = new GenericInternalRow(
+                    new Object[] {record.partition(), stretch, record.timestampMicros(), null, null});
+        }
     }
 
     private void add(Object[] values) {
