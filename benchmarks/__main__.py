@@ -5,7 +5,7 @@ import os
 
 import click
 
-from benchmarks import batches, jobs, lookups, profiles, report, streams
+from benchmarks import batches, jobs, lookups, nightly, profiles, report, streams
 from twinspark import stack
 from twinspark.config.home import cache
 
@@ -20,6 +20,7 @@ MEASURES = [
     batches.shapes,
     jobs.baseline,
     lookups.lookup,
+    nightly.nightly,
     batches.load,
     streams.air_quality,
     profiles.profile,

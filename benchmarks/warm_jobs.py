@@ -20,7 +20,7 @@ for line in sys.stdin:
     sinks = [CassandraTable(f"bench.{table}")] if shape in ("cassandra", "baseline", "no_baseline") else []
     source = {"live" if shape == "baseline" else "history": Topic(topic)}
     started = time.perf_counter()
-    result = run_batch(Pipeline(table, **source, steps=STEPS.get(shape, [TOTAL]), sinks=sinks))
+    result = run_batch(Pipeline(table, **source, steps=STEPS.get(shape, [TOTAL]), sinks=sinks), full=True)
     rows = [] if sinks else result.rows
     seconds = time.perf_counter() - started
     result.release()

@@ -95,3 +95,23 @@ def test_history_sink_and_checkpoint_through_a_kill(servers, s3, name, tmp_path)
     assert served() == {"EUR": Decimal("11.25"), "USD": 20}
     assert json.loads(resumed.stdout)["counts"]["read"] <= 3  # only the last micro-batch may be repeated
     assert SECRET not in log.read_text() + second.stderr + resumed.stderr
+
+
+def test_segments_keep_a_purged_day(servers, s3, name, tmp_path, monkeypatch):
+    def store(day, amount):
+        rows = {"currency": ["EUR"], "amount": [Decimal(amount)], "at": [utc(f"2025-01-0{day}")]}
+        pyarrow.parquet.write_table(pyarrow.table(rows), f"lake/history/{day}.parquet", filesystem=s3)
+
+    for day in (1, 2, 3):
+        store(day, "100")
+    places = {"history": "Files('s3a://lake/history')", "sinks": f"[JdbcTable('{name}')]", "handover": "'at'"}
+    job = write_job(tmp_path, name=repr(name), steps="[steps.aggregate(by='currency', sum='amount')]", **places)
+    monkeypatch.setenv("TWINSPARK_STATE", "s3a://lake/state")
+    in_own_process("batch", job, *QUICK_CONF)
+    s3.delete_file("lake/history/1.parquet")
+    store(2, "105")
+
+    second = json.loads(in_own_process("batch", job, *QUICK_CONF, "--format", "json").stdout)
+
+    assert (second["counts"]["read"], totals(servers.sql(f"SELECT * FROM {name}"))) == (1, {"EUR": 305})
+    assert s3.get_file_info(f"lake/state/{name}").type == pyarrow.fs.FileType.Directory

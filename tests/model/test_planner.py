@@ -47,7 +47,7 @@ def both(had=(), lost=0, earlier=None, first_day=1, **found):
     history = SourceFacts("history", Coverage(NOW), times=SeenTimes(first_day * DAY, 5 * DAY))
     live = replace(topic(lost), times=SeenTimes(4 * DAY, 9 * DAY))
     overlap = None if earlier is None else Overlap(Identity("time"), None, **earlier)
-    return Sources(history, live, overlap, replace(matches, **found))
+    return Sources(history, live, overlap, replace(matches, **found), history_from=overlap and overlap.history_from)
 
 
 def stored(*baselines, runs=(), notes=()):

@@ -131,6 +131,11 @@ def test_a_new_stream_and_a_batch_go_on_from_a_baseline(world, old):
     twinspark("batch", job)
     assert totals(world.rows()) == {"EUR": 30, "USD": 8}
 
+    world.empty_the_topic()  # from now on the segments have it all
+    world.pay(("EUR", "10", NINE), ("EUR", "1", NOON))
+    twinspark("batch", job, "--full")
+    assert totals(world.rows()) == {"EUR": 31, "USD": 8} and twinspark_json("audit", job)["agrees"]
+
 
 def test_a_stream_keeps_historys_total_until_a_new_batch_corrects_it(servers, world, old):
     job = world.job(SUM, history=world.history, handover="'at'")

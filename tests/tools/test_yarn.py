@@ -12,11 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.commands import QUICK_JVM, running, twinspark, write_job
+from support.commands import QUICK_CONF, QUICK_JVM, in_own_process, running, twinspark, write_job
 from support.guarded import PASSWORD
 from support.payments import pay, totals
 from support.servers import eventually
-from twinspark.config.home import secret_file
+from twinspark.config.home import home, secret_file
 from twinspark.spark.artifacts import Bundle
 from twinspark.spark.versions.installed import shipped_version, spark_home
 
@@ -173,6 +173,23 @@ def test_a_stream_in_cluster_mode_outlives_its_driver_and_shows_no_secret(yarn, 
 
     assert submitted.served() == {"EUR": 3}, yarn.everything_logged()[-3000:]
     assert submitted.shows_no_secret_in(*containers.values(), *ours, *pages, yarn.everything_logged())
+
+
+def test_segments_on_hdfs_keep_a_purged_day(yarn, servers, name, tmp_path):
+    days = "SELECT 'EUR' AS currency, 100 AS amount, date '2025-01-01' + n AS at FROM generate_series(0, 2) n"
+    servers.sql(f"CREATE TABLE {name}_history AS {days}")
+    places = {"history": f"JdbcTable('{name}_history')", "sinks": f"[JdbcTable('{name}')]", "handover": "'at'"}
+    job = write_job(tmp_path, name=repr(name), steps="[steps.aggregate(by='currency', sum='amount')]", **places)
+    (config := tmp_path / "twinspark.toml").write_text('state = "hdfs:///state"')
+    batch = ["batch", job, "--config", config, *QUICK_CONF, "--format", "json"]
+    in_own_process(*batch)
+    servers.sql(f"DELETE FROM {name}_history WHERE at = '2025-01-01'")
+    servers.sql(f"UPDATE {name}_history SET amount = 105 WHERE at = '2025-01-02'")
+
+    second = json.loads(in_own_process(*batch).stdout)
+
+    assert (second["counts"]["read"], totals(servers.sql(f"SELECT * FROM {name}"))) == (1, {"EUR": 305})
+    assert not (home() / "state" / name).exists()
 
 
 def ui_pages(driver):

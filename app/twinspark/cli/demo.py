@@ -58,7 +58,8 @@ def command(output_format: str) -> None:
 
     say("Summing them by currency (jobs/payments.py)")
     # The totals of a topic that was deleted are meant to go.
-    result = run_batch(load_job(str(BUILT / "payments.py"), settings), settings=settings, allow_partial=is_new)
+    anew: dict[str, Any] = {"since": "1970-01-01", "allow_partial": True, "prune": True} if is_new else {}
+    result = run_batch(load_job(str(BUILT / "payments.py"), settings), settings=settings, full=True, **anew)
     report(result)
     in_kafka, in_cassandra = _read_kafka(settings), _read_cassandra(settings)
     rows = [

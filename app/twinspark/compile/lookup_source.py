@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame, SparkSession, Window
@@ -16,7 +16,7 @@ from twinspark.compile.dating import day_of
 from twinspark.compile.event_time import as_timestamp
 from twinspark.compile.flow import Flow
 from twinspark.compile.keys import KEY_COLUMN, reads_key
-from twinspark.compile.snapshots import Snapshot, Snapshots
+from twinspark.compile.snapshots import LookedUp, Snapshot, Snapshots
 from twinspark.compile.strict import failing_on_bad_records
 from twinspark.config.settings import Settings
 from twinspark.model.coverage import FOREVER
@@ -89,6 +89,14 @@ def take_snapshot(spark: SparkSession, source: Source, wanted: Wanted, settings:
     identity = (rows.schema.simpleString(), *names, row_count, digest)
     is_cut = bool(coverage.lost) and not reader.may_be_compacted()
     return Snapshot(reader.label, rows, names, identity, row_count, max(1, key_count), byte_count, first, last, is_cut)
+
+
+def digest_until(lookups: Sequence[LookedUp], time: int) -> str:
+    """Of the rows that the records until then could meet."""
+    rows = (each.snapshot.rows for each in lookups if each.decides != "totals")
+    return " ".join(
+        str(each.where(F.col(FROM) <= time).agg(sum_of_hashes(hash_of(each))).collect()[0][0]) for each in rows
+    )
 
 
 def digests_by_day(snapshot: Snapshot, zone: str) -> Callable[[int], int]:

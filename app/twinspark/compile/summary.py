@@ -94,6 +94,7 @@ def summarize(pipeline: Pipeline, has_offsets: bool) -> Summary:
         time=time,
         zone=aggregate.get("zone", "UTC") if is_windows_time else "UTC",
         deduplicates_by=tuple(as_list(deduplication.get("by", ()))),
+        dates_windows=is_windows_time,
         needs_time=bool(deduplication) or is_windows_time,
         has_segments=len(aggregates) == 1 and not pipeline.has_changes and (has_baselines or pipeline.live is None),
         rows_are="records" if not aggregates else "windows" if aggregate.get("window") else "totals",

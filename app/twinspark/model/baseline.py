@@ -145,6 +145,8 @@ class Baseline:
     unwritten: list[str] = field(default_factory=list)
     recorded_at: int = 0
     lookups: str | None = None  # a digest of the rows that its lookups read
+    counted_with: tuple[int, str] | None = None  # a time, and a digest of those of them that were in force until then
+    due: str = ""  # why a stream that goes on from it needs a repair
     retry_at: int = FOREVER  # when a record that it rejected as being in the future no longer is
     version: int = 3
 
@@ -173,6 +175,7 @@ class Baseline:
             totals=StoredFrame(**fields["totals"]),
             keys=[StoredFrame(**each) for each in fields["keys"]],
             overlap=fields["overlap"] and Overlap.from_json(fields["overlap"]),
+            counted_with=fields.get("counted_with") and tuple(fields["counted_with"]),
             time_bounds=[TimeBound(**each) for each in fields["time_bounds"]],
         )
 

@@ -169,7 +169,7 @@ def _doubt_about_purge(stored: Mapping[int, StoredDay], facts: DayFacts, new: li
         return Missing("loss", why="" if new[0] in now else f"{lost}.", advice=advice)
     # A row that has moved to another day would count twice.
     settled_until = max(each.tally.last for each in stored.values() if each.tally.first <= facts.now) - facts.lateness
-    settled = {day: has for day, has in now.items() if day not in new and has.first < settled_until and day != NO_DAY}
+    settled = {day: has for day, has in now.items() if day not in new and has.last < settled_until and day != NO_DAY}
     was = {day: stored[day].tally if day in stored else Tally() for day in settled}
     gone = sum(stored[day].tally.count - now.get(day, Tally()).count for day in new)
     gained = sum(max(0, has.count - was[day].count) for day, has in settled.items())
@@ -187,8 +187,10 @@ def _changes_after_purge(stored: Mapping[int, StoredDay], facts: DayFacts, purge
         is_purged_further = has.count < left.count and has.first > left.first
         return not is_purged_further and (has.count != left.count if facts.has_other_columns else has != left)
 
-    changed = [day for day in purged if has_changed(stored[day].left or Tally(), facts.days.get(day, Tally()))]
-    if changed := sorted(day for day in changed if stored[day].left is not None):
+    def has_news(was: StoredDay, has: Tally) -> bool:
+        return has_changed(was.left, has) if was.left else has.last > was.tally.last or has.count > was.tally.count
+
+    if changed := sorted(day for day in purged if has_news(stored[day], facts.days.get(day, Tally()))):
         why = (
             f"{facts.label} has new or changed rows of {shown_days(changed)}, which counts as it was before a purge. "
             "Nothing says which of them are counted already."

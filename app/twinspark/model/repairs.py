@@ -29,9 +29,8 @@ def batch_mends(why: str, pipeline: Summary, has_keys: bool) -> bool:
     if pipeline.has_baselines and pipeline.is_mergeable:
         return True
     # With no baseline, the stream keeps its state. And history may lack the records that the stream has left out.
-    if why == LOOKUP_CHANGED:
-        return has_keys and pipeline.rows_are == "records"
-    return has_keys and pipeline.layers is Layers.ONE and (why == ROWS_GONE or pipeline.rows_are != "totals")
+    is_out_of_state = pipeline.rows_are == "records" if why == LOOKUP_CHANGED else pipeline.rows_are != "totals"
+    return has_keys and pipeline.layers is Layers.ONE and (why == ROWS_GONE or is_out_of_state)
 
 
 def have_rows_gone(held: int, expected: int, pipeline: Summary) -> bool:

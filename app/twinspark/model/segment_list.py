@@ -13,6 +13,7 @@ from twinspark.model.stretches import Stretches
 class StoredFile:
     paths: list[str]  # under the pipeline's folder. The first part of each is the name of the list that wrote it
     schema: str  # its place in `SegmentList.schemas`
+    size: int  # in bytes
 
 
 @dataclass(frozen=True)

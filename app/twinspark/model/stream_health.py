@@ -63,7 +63,9 @@ class StreamHealth:
         """The records after its cut are judged again. A backfill has mended only its own range."""
         if baseline is None:
             return StreamHealth()
-        due = {} if WHOLE in baseline.unwritten else self.due
+        due = (
+            {} if WHOLE in baseline.unwritten else self.due | ({baseline.due: baseline.cut_at} if baseline.due else {})
+        )
         return StreamHealth(due=due, lookups=baseline.lookups, retry_at=baseline.retry_at)
 
     def problems(self, limit: RejectLimit | None) -> list[str]:

@@ -29,6 +29,7 @@ class Stretches:
     lookups: str = ""
     reading: str = ""  # a digest of its columns, and of all else that decides what becomes of a record
     keys_from: int = -FOREVER  # whether a record from before this time is a duplicate cannot be told
+    counted_with: tuple[int, str] | None = None  # as in the baseline that has the records before `floor`
     kept: TimeRange | None = None  # the times of records that are stored, though nothing in the topic tells of them
     missing: tuple[Missing, ...] = ()
 
@@ -44,6 +45,7 @@ class Stretches:
             topic_id=topic_id,
             generation=self.generation + 1,
             floor={},
+            counted_with=None,
             cut={},
             judged={},
             days=dict.fromkeys(self.days, LOST),
@@ -78,13 +80,13 @@ def choose_stretches(
         cut, judged = stored.cut.get(partition, 0), stored.judged.get(partition, 0)
         untouched = _stretch_from(max(first, stored.floor.get(partition, 0)), stretch)
         earliest[partition] = max(first, min(untouched, cut))
-        wanted = _stretch_of(judged, stretch) if judges and judged < cut else cut
+        wanted = stretch_of(judged, stretch) if judges and judged < cut else cut
         start[partition] = earliest[partition] if all_because else max(earliest[partition], wanted)
     unseen = {partition: first for partition, first in coverage.lost.items() if first > stored.cut.get(partition, 0)}
     return StretchPlan(start, all_because or "new", stored, unseen, start != earliest)
 
 
-def _stretch_of(offset: int, stretch: int) -> int:
+def stretch_of(offset: int, stretch: int) -> int:
     return offset if offset < STRETCHES_FROM else offset - offset % stretch
 
 

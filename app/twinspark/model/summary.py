@@ -24,6 +24,7 @@ class Summary:
     time: str | None = None  # the column of event time
     zone: str = "UTC"  # of its values that have no offset
     deduplicates_by: tuple[str, ...] = ()
+    dates_windows: bool = False  # its windows go by that column too
     needs_time: bool = False  # a record that lacks it is rejected
     has_segments: bool = False  # its result is a merge of days, as far as the built-in steps tell
     # Until the steps are compiled, these go by the built-in steps alone:

@@ -34,6 +34,7 @@ class Opened:
         settings: Settings,
         reads: Literal["all", "live", "nothing"] = "all",
         ignores_imports: bool = False,
+        like: State | None = None,
     ) -> "Opened":
         history, live = None, None
         if reads == "all" and pipeline.batch_source != pipeline.live:
@@ -55,7 +56,9 @@ class Opened:
             sinks.connect()
             for reader in readers:
                 prepare_keys(reader, pipeline.steps, sinks.writers, pipeline.key)
-        state = State(pipeline, summary, live, sinks, owner_of_run(servers, pipeline.sinks, settings), ignores_imports)
+        state = State(
+            pipeline, summary, live, sinks, owner_of_run(servers, pipeline.sinks, settings), ignores_imports, like
+        )
         return cls(pipeline, settings, summary, history, live, sinks, state)
 
     @property

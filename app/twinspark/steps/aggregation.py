@@ -165,7 +165,6 @@ def _in_parts(
     if segment:
         segments = flow.partials.segments = merge(rows, SEGMENT)
         rows, flow.partials.merge = segments.drop(*SEGMENT).withColumns(no_singles), merge
-        flow.partials.places = segments.select(*SEGMENT[1:]).toDF("partition", "offset")  # as those are cached
     if earlier.totals is not None:
         rows = united(rows, earlier.totals.withColumns(no_singles).toDF(*rows.columns))
     totals = flow.partials.totals = merge(rows)

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 class Load(threading.Thread):
-    """Sends payments, each twice, and now and then a bad record."""
+    """Sends payments, each twice, and now and then a bad record, or a late one that needs a repair."""
 
     def __init__(self, servers, topic):
         super().__init__()
@@ -36,6 +36,9 @@ class Load(threading.Thread):
                 moment += timedelta(seconds=1)
                 payments.append((chance.choice(["EUR", "USD"]), Decimal(chance.randint(1, 9999)) / 100, str(moment)))
                 self.totals[payments[-1][0]] += payments[-1][1]
+            if chance.random() < 0.05:
+                payments.append(("EUR", 1, str(moment - timedelta(days=30))))
+                self.totals["EUR"] += 1
             pay(self.servers, self.topic, *payments, *payments)
             if chance.random() < 0.1:
                 self.servers.produce_bytes(self.topic, [b"garbage"])
@@ -52,7 +55,9 @@ def progress(log):
 def test_the_serving_table_equals_the_batch_after_kills(servers, name, tmp_path, request):
     cleansing = "steps.deduplicate('currency', time='at'), steps.aggregate(by='currency', sum='amount')"
     sinks = f"[CassandraTable('{name}.t'), JdbcTable('{name}'), Topic('{name}_out')]"
-    job = write_job(tmp_path, name=repr(name), live=f"Topic('{name}')", steps=f"[{cleansing}]", sinks=sinks)
+    job = write_job(
+        tmp_path, name=repr(name), live=f"Topic('{name}')", steps=f"[{cleansing}]", sinks=sinks, repair="'1 second'"
+    )
     pay(servers, name)
     load, chance = Load(servers, name), random.Random(2)
 
@@ -78,6 +83,7 @@ def test_the_serving_table_equals_the_batch_after_kills(servers, name, tmp_path,
         wait_for(lambda line: line["lag"] == 0, stream, log)
         os.killpg(stream.pid, signal.SIGINT)  # as Ctrl-C does
         assert stream.wait(60) == 0, log.read_text()
+    twinspark("stream", job, "--once")  # a repair may still be due
 
     expected = load.totals | {"GBP": 1}
     assert totals(servers.cql(f"SELECT * FROM {name}.t")) == totals(servers.sql(f"SELECT * FROM {name}")) == expected

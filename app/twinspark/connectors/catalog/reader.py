@@ -22,7 +22,7 @@ _MOST_DAYS_IN_A_FILE = 20_000
 
 
 class CatalogReader(Reader):
-    is_cheap_to_read_again = True
+    is_cheap_to_read_again = has_day_parts = True
 
     def __init__(self, table: SparkTable) -> None:
         super().__init__(table, table.steps)

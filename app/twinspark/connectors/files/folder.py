@@ -36,6 +36,10 @@ class Listing:
     logs_above: list[str]  # those with which a folder above it marks the files that count, such as _delta_log
     versions: dict[str, str]  # by URL, if they were asked for. Each differs once its file has changed
 
+    def size_of(self, path: str) -> int:
+        """In bytes, of a relative path, in a listing that has versions."""
+        return int(self.versions[f"{self.root}/{path}"].partition(" ")[0])
+
     @property
     def relative(self) -> set[str]:
         return {url.removeprefix(f"{self.root}/") for url in self.changed_at}

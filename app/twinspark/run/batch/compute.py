@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from twinspark.compile.compiler import PLACE, Compiled, compile_steps
 from twinspark.compile.constraints import Constraints, constraints_for
 from twinspark.compile.identity import IN_HISTORY, Matching
+from twinspark.compile.lookup_source import digest_until
 from twinspark.compile.partials import Partials, all_united
 from twinspark.compile.presums import presum_for
 from twinspark.compile.recognising import Records
@@ -28,6 +29,7 @@ from twinspark.model.segment import TimeRange, day_at
 from twinspark.model.segment_list import Reached
 from twinspark.model.source import LiveReader, Reader, ReadRequest, TimesWanted
 from twinspark.model.sources import Sources
+from twinspark.model.stretches import Stretches
 from twinspark.model.summary import Layers
 from twinspark.model.tally import Readings, retry_at
 from twinspark.run.batch.backfill import widened
@@ -127,6 +129,15 @@ class Computation:
         is_part = any(each.lost or each.is_selection for each in coverages)
         return not (is_part or self.plan.reuse or any(each.counts.read for each in self.inputs))
 
+    def outdated_lookups(self) -> tuple[int, str] | None:
+        """Those that a baseline's records were counted with, if they have changed, and the topic still has some."""
+        topic, baseline = self.topic_reading, self.plan.baseline
+        if (stored := topic.earlier if topic else baseline) is None or (then := stored.counted_with) is None:
+            return None
+        floor = stored.floor if isinstance(stored, Stretches) else stored.cut
+        is_in_reach = any(first < floor.get(partition, 0) for partition, first in self.coverage.start.items())
+        return then if is_in_reach and digest_until(self.compiled.lookups, then[0]) != then[1] else None
+
     def read_of(self, source: Input) -> Coverage:
         """With the offsets from which the source is read."""
         start = self.plan.read[-1].start if source is self.inputs[-1] and self.coverage.is_log else None
@@ -138,8 +149,8 @@ class Computation:
         if asked.only and not (self.reuse and is_total):
             self._narrow(asked.only)
         if self.reuse and (is_total or not asked.only or self.reuse.stored.listed):
-            ranged = self.asked
-            self.asked = replace(ranged, only=None if is_total else ranged.only, named=ranged.only)
+            ranged, named = self.asked, asked.only if is_total or self.summary.dates_windows else None
+            self.asked = replace(ranged, only=None if is_total else ranged.only, named=named)
             if inputs := self._in_segments(self.reuse):
                 self.inputs, self.summary = inputs, inputs[-1].compiled.refine(self.summary)
                 return
@@ -176,6 +187,8 @@ class Computation:
             history=history and replace(history, times=times[0]),
             live=live and replace(live, times=times[-1]),
         )
+        for partials in (each.compiled.partials for each in self.inputs):  # what follows then plans with less
+            partials.segments = partials.segments and partials.segments.localCheckpoint(eager=False)
         if self.topic_reading:
             self.topic_reading.gather(self.compiled.partials, self.match.lacking if self.match else None)
         return sum((each.counts for each in self.inputs), Counts())
@@ -183,7 +196,7 @@ class Computation:
     def _reach(self, side: Side, readings: Readings) -> SeenTimes:
         """Notes the times of its records, with those of the stored ones."""
         seen, earlier = seen_times(readings), self.reuse.stored.reached(side) if self.reuse else Reached()
-        is_retried = self.reuse is None or bool(self.reuse.all_because(side))
+        is_retried = self.reuse is None or (self.asked.judges and bool(self.reuse.all_because(side)))
 
         def furthest(choose: Callable[..., int], *times: int | None) -> int | None:
             return choose((time for time in times if time is not None), default=None)
@@ -317,6 +330,7 @@ class Computation:
         first = self._history_input(records, found, earlier)
         own = first.compiled.partials
         keys = [all_united(each) or each[0] for each in itertools.zip_longest(own.keys, topic.keys(lacking))]
+        topic.earlier_keys = keys
         return [
             first,
             self._live_input(

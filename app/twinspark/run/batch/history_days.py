@@ -100,7 +100,13 @@ class HistoryReading:
     def _parts_in_range(self, earlier: HistoryDays) -> set[str] | None:
         """Where the parts are days, and the stored ones show that they go by the event time."""
         only, zone = self._asked.only, self._summary.zone
-        if not (only and self._reader.has_day_parts and only.start > -FOREVER and only.end < FOREVER):
+        if not (
+            only
+            and self._summary.dates_windows
+            and self._reader.has_day_parts
+            and only.start > -FOREVER
+            and only.end < FOREVER
+        ):
             return None
         shifts = [abs(int(name or NO_DAY) - day) for name, part in earlier.parts.items() for day in part.days]
         margin, first, last = max([zone != "UTC", *shifts]), day_at(only.start, zone), day_at(only.end - 1, zone)
@@ -111,6 +117,8 @@ class HistoryReading:
     def _frame(self, names: Names) -> DataFrame:
         frame = self._reader.read(self._spark, ReadRequest(parts=PartsWanted(self._summary.time, names)))
         name = F.col(PART) if PART in frame.columns else F.lit("")
+        if names and self._reader.has_day_parts and PART in frame.columns:  # it may give the days between them too
+            frame = frame.where(f"{PART} IN ({', '.join(repr(each) for each in sorted(names))})")
         return frame.withColumn(PART, F.struct(name.alias("name"), hash_of(frame).alias("hash")))
 
     def _look(self, names: Names) -> _Look | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame, Row
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from twinspark.compile.compiler import PLACE
@@ -40,6 +40,10 @@ _NAME_THE_KEY = (
     '\nNothing was written. Name the columns that identify a record in both, as in Pipeline(key="id"). '
     "The time may be one of them."
 )
+
+
+def _rows_then() -> Column:
+    return F.when(the.has_expired, the.rows_then).otherwise(the.rows_now).alias("rows_then")
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Match:
     @property
     def lacking(self) -> DataFrame:
         """The identities of the records that the topic has, and history lacks."""
-        return self.pairs.where(the.in_topic & ~the.is_had & ~the.has_expired).select(*_IDENTITY)
+        return self.pairs.where(the.in_topic & ~the.is_had & ~the.has_expired).select(*_IDENTITY, _rows_then())
 
     @property
     def caught_up(self) -> DataFrame:
@@ -107,7 +111,7 @@ class Match:
         frames = [present] * bool(found.only_in_topic) + [lacking.where(the.has_expired)] * bool(
             found.expired and keeps_expired
         )
-        return union([each.select(*_IDENTITY) for each in frames]) if frames else None, seen_until
+        return union([each.select(*_IDENTITY, _rows_then()) for each in frames]) if frames else None, seen_until
 
 
 @dataclass(frozen=True)
@@ -203,6 +207,7 @@ def _both(
     def side(frame: DataFrame, in_topic: bool, has_expired: bool = False, is_stored: bool = False) -> DataFrame:
         was_had = the.was_had if "was_had" in frame.columns else F.lit(False).alias("was_had")
         marks = {"in_topic": F.lit(in_topic), "has_expired": F.lit(has_expired)}
+        marks["rows_then"] = the.rows_then if has_expired else F.lit(-1).cast("long")
         marks["stored_day"] = F.col(DAY_COLUMN) if is_stored else F.lit(None).cast("int")
         return frame.select(*_IDENTITY, was_had, *(value.alias(name) for name, value in marks.items()))
 

@@ -8,6 +8,7 @@ from pyspark.sql.types import StructField, StructType
 
 from twinspark.compile.event_time import PARTITION_GROUPS
 from twinspark.compile.identity import RECENT_ID, RECENT_TIME
+from twinspark.compile.lookup_source import digest_until
 from twinspark.compile.offsets import with_membership
 from twinspark.compile.partials import Partials, united
 from twinspark.compile.snapshots import digest_of
@@ -88,10 +89,21 @@ def new_baseline(computed: Computation, time: int, is_compacted: bool, saved: Sa
         time_bounds=useful_bounds([*stored.time_bounds, *_time_bounds(computed)], computed.coverage.start),
         unwritten=unwritten,
         lookups=earlier.lookups if earlier else digest_of(computed.compiled.lookups),
+        counted_with=_counted_with(computed, time)
+        if computed.compiled.lookups and not (has_windows or plan.matches)
+        else None,
+        # A stream would have found those of them late that are for the closed windows outside the range.
+        due="a backfill has passed over new records"
+        if earlier and (earlier.due or earlier.cut != computed.coverage.end)
+        else "",
         retry_at=min(
             [earlier.retry_at if earlier else FOREVER, *(each.retry_at for each in computed.reached.values())]
         ),
     )
+
+
+def _counted_with(computed: Computation, time: int) -> tuple[int, str]:
+    return computed.outdated_lookups() or (time, digest_until(computed.compiled.lookups, time))
 
 
 def _mixed(recomputed: Partials, continued: Partials, only: TimeRange, whole_from: int) -> Partials:

@@ -19,6 +19,7 @@ from twinspark.run.state.segment_files import FILE
 from twinspark.run.state.segments import GENERATION, IDENTITIES, MONTH, Side, StoredSegments
 from twinspark.spark.hidden_columns import DAY, STRETCH_OFFSET, STRETCH_PARTITION
 
+_FEW_ROWS, _FEW_BYTES = 200_000, 4 * 2**20
 _NO_PLACE = {STRETCH_PARTITION: "int", STRETCH_OFFSET: "long"}
 
 
@@ -46,7 +47,7 @@ def save_segments(computed: Computation, time: int, judges: bool) -> Saved:
     if stored.listed:
         listed = replace(listed, files=stored.listed.files, schemas=stored.listed.schemas)
     name = stored.files.new_name(max(time, stored.listed.at + 1 if stored.listed else 0))
-    stored.files.write(name, listed, new.rows, new.replaced)
+    stored.files.write(name, listed, new.rows, new.replaced, new.are_few)
     return Saved(name, kept, is_complete=True)
 
 
@@ -65,6 +66,15 @@ class _NewFiles:
         self.stored = stored
         self.rows: dict[str, DataFrame] = {}  # by kind
         self.replaced: set[str] = set()
+        self.fresh_rows = 0
+
+    @property
+    def are_few(self) -> bool:
+        """Then one task does all, with no exchange of rows."""
+        files = self.stored.listed.files if self.stored.listed else {}
+        return (
+            self.fresh_rows < _FEW_ROWS and sum(files[name].size for name in self.replaced & files.keys()) < _FEW_BYTES
+        )
 
     def add(self, prefix: str, number: Column, kind: str, rows: DataFrame) -> None:
         lacking = {name: F.lit(None).cast(own) for name, own in (_NO_PLACE | {DAY: "int"}).items()}
@@ -83,6 +93,7 @@ class _NewFiles:
         assert partials.merge
         if months := self.with_other_days(f"{side}-days", side, rows, days):
             self.replaced |= {name.replace("-days", "-sum") for name in self.replaced}
+            months = months.coalesce(1) if self.are_few else months
             self.add(f"{side}-days", _month(), side, partials.merge(months, [DAY]))
             sums = partials.merge(months.withColumn("__month", _month()), ["__month"])
             self.add(f"{side}-sum", F.col("__month"), side, sums)
@@ -97,9 +108,11 @@ def _of_history(computed: Computation, new: _NewFiles, judges: bool) -> HistoryD
     assert reading and partials.segments is not None
     read, days = reading.plan.read, reading.stored.days
     # A step may have counted a row that seemed to have no day. Then its part cannot be told, so all are read next time.
-    strays = {row[0] for row in partials.segments.select(DAY).distinct().collect()} - days.keys()
+    counts = {row[0]: row[1] for row in partials.segments.groupBy(DAY).count().collect()}
+    strays, has_keys = counts.keys() - days.keys(), bool(match and match.identity.by == "key")
+    new.fresh_rows += sum(counts.values()) + sum(days[day].tally.count for day in read if day in days and has_keys)
     new.add_totals("history", partials, partials.segments, {*read, *strays})
-    if match and match.identity.by == "key":
+    if match and has_keys:
         own = match.history_identities.where(is_among(read)).select(DAY, "key", "time", "values", "stamp")
         if keys := new.with_other_days("history-keys", IDENTITIES, own, read):
             new.add("history-keys", _month(), IDENTITIES, keys)
@@ -115,6 +128,7 @@ def _of_topic(computed: Computation, new: _NewFiles, judges: bool) -> Stretches:
     assert reading
     earlier, days = reading.earlier, reading.stored_days()
     changed = {*reading.reopened, *reading.spans, *(earlier.days if new.stored.is_anothers else ())}
+    new.fresh_rows += reading.row_count
     new.replaced |= {f"stretches_{day}" for day in changed}
     for kind, fresh in reading.fresh.items() if changed else ():
         rows = all_united([fresh, reading.unread(kind, changed)]) or fresh

@@ -11,6 +11,7 @@ from twinspark.spark.expressions import the
 
 def paired(both: DataFrame, identity: Identity, lost_until: int, follows_a_batch: bool) -> DataFrame:
     """`both` has the identities of both sources, `in_topic`, and `was_had`: an earlier batch found it in history.
+    An expired record has `rows_then`, which was `rows_now`, the number of history's rows of its moment. Others have -1.
 
     The topic's records get `is_had`, and `is_doubtful` if history has a row that may or may not be theirs. History's
     rows get `is_spare` if no record is theirs. A row's own record may have expired if it is before `lost_until`.
@@ -19,6 +20,7 @@ def paired(both: DataFrame, identity: Identity, lost_until: int, follows_a_batch
     both = both.withColumn("moment", moment_of_match(the.time, identity))
     detail = {"time": the.values, "deduplication": the.time}.get(identity.by, F.lit(0))
     both = both.withColumn("detail", detail).repartition("key", "moment")
+    both = both.withColumn("rows_now", F.count_if(~the.in_topic).over(Window.partitionBy("key", "moment")))
     equal = Window.partitionBy("key", "moment", "detail")
     in_order = Window.partitionBy("key", "moment", "detail", "in_topic").orderBy(~the.was_had, "partition", "offset")
     others = F.when(the.in_topic, F.count_if(~the.in_topic).over(equal)).otherwise(F.count_if(the.in_topic).over(equal))
@@ -53,11 +55,13 @@ def paired(both: DataFrame, identity: Identity, lost_until: int, follows_a_batch
     may_pair = F.lit(True)
     if identity.by == "time":
         is_only_a_date = (F.pmod("moment", F.lit(DAY)) == 0) & (F.count("*").over(moment) > 2)
-        may_pair = F.lit(identity.precision < DAY) & ~is_only_a_date & ((lost_until <= the.time) | the.has_expired)
+        may_pair = F.lit(identity.precision < DAY) & ~is_only_a_date & ((lost_until <= the.time) | (the.rows_then == 0))
     is_new_copy = ~the.has_equal & ~the.was_had & (waiting == 0)  # it differs from a record that history once had
     is_paired = F.when(the.has_equal, ~is_other_copy).otherwise((free >= waiting) & may_pair & ~is_new_copy)
-    is_had = the.in_topic & (the.was_had | is_paired)
-    is_doubtful = the.in_topic & ~is_had & ~the.has_equal & (free > 0)
+    # The rows that history had of its moment when it was counted are those of other records, which may have expired.
+    is_as_it_was = the.has_expired & (the.rows_now <= the.rows_then)
+    is_had = the.in_topic & (the.was_had | (is_paired & ~is_as_it_was))
+    is_doubtful = the.in_topic & ~is_had & ~the.has_equal & (free > 0) & ~is_as_it_was
     if identity.by == "time" and identity.precision == DAY and follows_a_batch and lost_until > -FOREVER:
         # The row may be that of an equal record of the same day, which has expired.
         is_doubtful |= (

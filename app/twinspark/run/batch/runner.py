@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Literal
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -37,6 +38,7 @@ from twinspark.run.opened import Opened
 from twinspark.run.refusals import check_compaction, has_holes, refuse_missing
 from twinspark.run.result import Result, sort_by
 from twinspark.run.state.segments import StoredSegments, may_have_segments
+from twinspark.run.state.state import State
 from twinspark.run.write.prune import Search, Stale
 from twinspark.run.write.ranking import batch_ranks
 from twinspark.run.write.read_back import ADOPT, problems_in
@@ -141,10 +143,12 @@ def _persisted(computed: Computation, cached: ExitStack) -> list[DataFrame]:
 
 
 class Batch:
-    def __init__(self, pipeline: Pipeline, settings: Settings, options: BatchOptions) -> None:
-        self._opened = opened = Opened.open(
-            pipeline, settings, "live" if options.from_live else "all", options.same_logic
-        )
+    def __init__(
+        self, pipeline: Pipeline, settings: Settings, options: BatchOptions, like: State | None = None
+    ) -> None:
+        """A stream gives its own state, since the job's file may have been edited after it was loaded."""
+        reads: Literal["live", "all"] = "live" if options.from_live else "all"
+        self._opened = opened = Opened.open(pipeline, settings, reads, options.same_logic, like)
         self._pipeline, self._sinks, self._options = opened.pipeline, opened.sinks, options
         self._is_writing = False
         opened.refuse_other_owners(options.adopt)
@@ -233,6 +237,7 @@ class Batch:
             is_compacted = self._judge(computed, result)
             if not (sinks or leaves_baseline):
                 return result
+            frame = frame.localCheckpoint() if computed.reuse else frame  # its plan is long, and is used many times
             ranked, stale = self._rank(computed, frame, result.row_count, time)
             result.changes = [change for each in stale for change in each.changes]
             if options.dry_run:
@@ -265,6 +270,12 @@ class Batch:
         options, only = self._options, computed.asked.only
         keep_with = self._opened.settings if self._sinks and not options.dry_run else None
         account_for_rejects(computed, result, options.limit, keep_with, bool(only))
+        if computed.outdated_lookups():
+            result.problems.append(
+                "a lookup has changed, and the records before the last baseline keep their old match: the topic has "
+                "lost its beginning, and no segments have them.\nThis ends once retention has taken them. To keep "
+                "segments between runs, see the setting state."
+            )
         if only and not result.row_count:
             warn("empty-range", f"there is no row {only}.")
         return self._is_compacted(computed, options.allow_partial)

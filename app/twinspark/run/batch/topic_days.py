@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from twinspark.compile.constraints import Constraints
-from twinspark.compile.dating import day_of
-from twinspark.compile.offsets import with_membership
+from twinspark.compile.dating import day_of, is_among
+from twinspark.compile.offsets import offset_in, with_membership
 from twinspark.compile.partials import Partials, all_united
 from twinspark.compile.recognising import Records, dated_rows, dating_for
 from twinspark.compile.snapshots import digest_of
@@ -22,7 +22,7 @@ from twinspark.model.offset_set import OffsetSet
 from twinspark.model.planner import Asked
 from twinspark.model.segment import NO_DAY, TimeRange, day_at, times_of
 from twinspark.model.source import LiveReader, ReadRequest
-from twinspark.model.stretches import LOST, STRETCH, Spans, Stretches, choose_stretches
+from twinspark.model.stretches import LOST, STRETCH, Spans, Stretches, choose_stretches, stretch_of
 from twinspark.run.batch.reuse import Reuse
 from twinspark.run.state.continuing import partials_of
 from twinspark.run.state.owners import short_digest
@@ -40,9 +40,10 @@ class TopicReading:
         self._reuse, self._stored, self._spark, self._asked = reuse, reuse.stored, spark, asked
         self._reader, self._coverage, self._summary = reader, coverage, reuse.opened.summary
         self._seed: dict[str, DataFrame] = {}  # by kind, what a baseline has in place of stored stretches
-        self._keys: list[DataFrame] = []
+        self.earlier_keys: list[DataFrame] = []
         self._caught_up: DataFrame | None = None
         self.fresh: dict[str, DataFrame] = {}  # by kind
+        self.row_count = 0  # of those, and of the others of their days
         self.spans: dict[int, Spans] = {}  # of the days that have changed
 
     def choose(self, constraints: Constraints, is_matched: bool, judges: bool) -> bool:
@@ -60,6 +61,9 @@ class TopicReading:
         self.forgotten = {day for day in days if named and named.covers(times_of([day], dating.zone) or TimeRange())}
         why = self._reuse.all_because("topic", stored is not None and stored.reading != reading)
         why = LOOKUP_CHANGED if self.has_other_lookups else why or (ASKED_FOR if is_matched or named else "")
+        if why and stored and not judges:  # a run that may refuse the outcome is to compute them again
+            why, digest = "", "several" if self.has_other_lookups else digest
+            reading = reading if stored.reading == reading else "several"
         plan = choose_stretches(stored, self._coverage, self.dating.stretch, why, judges)
         last = self._stored.reached("topic").last_in_window
         self.plan = replace(plan, closed_until=-FOREVER if last is None else last - self._summary.lateness)
@@ -80,11 +84,10 @@ class TopicReading:
         day = day_of(F.unix_micros(F.col(TIME)), self.dating.zone).alias(DAY)
         self._seed = {keys_kind(at): keys.select(day, *place, "*") for at, keys in enumerate(partials.keys)}
         self._seed["topic"] = totals.select(F.lit(NO_DAY).alias(DAY), *place, "*")
-        self._keys = partials.keys
+        self.earlier_keys = partials.keys
         self.plan, cut = replace(self.plan, start=baseline.cut), baseline.cut
-        self.earlier = replace(
-            self.earlier, floor=cut, cut=cut, judged=cut, keys_from=baseline.keys_from, kept=baseline.run.saved.kept
-        )
+        self.earlier = replace(self.earlier, floor=cut, cut=cut, judged=cut, keys_from=baseline.keys_from)
+        self.earlier = replace(self.earlier, kept=baseline.run.saved.kept, counted_with=baseline.counted_with)
         return partials
 
     def days_in(self, records: DataFrame, had: OffsetSet) -> tuple[set[int], int | None]:
@@ -104,7 +107,12 @@ class TopicReading:
 
     def unread(self, kind: str, days: Collection[int]) -> DataFrame | None:
         """The stored rows of these days that the run does not compute again."""
-        rows = self._stored.stretch_rows(kind, {*days} - self.forgotten, self.plan.start)
+        rows = self._stored.stretch_rows(kind, days, self.plan.start)
+        if rows and self.forgotten:  # but not the stretch that retention has cut, which is not read again
+            cut = {p: stretch_of(first, self.dating.stretch) for p, first in self._coverage.start.items()}
+            rows = rows.where(
+                ~is_among(self.forgotten) | (F.col(STRETCH_OFFSET) >= offset_in(cut, F.col(STRETCH_PARTITION)))
+            )
         if rows and self._caught_up:
             rows = rows.join(self._caught_up, _PLACE, "left_anti").select(*columns(rows.columns))
         return all_united([rows, self._seed.get(kind)])
@@ -124,25 +132,27 @@ class TopicReading:
             for day in self.earlier.days_before(self.plan.start)
             if day in of_days or day >= recent or not goes_by_day
         ]
-        self._keys = [rows.drop(*SEGMENT) for at in range(count) if (rows := self.unread(keys_kind(at), days))]
-        return self._keys
+        self.earlier_keys = [rows.drop(*SEGMENT) for at in range(count) if (rows := self.unread(keys_kind(at), days))]
+        return self.earlier_keys
 
     def gather(self, partials: Partials, lacking: DataFrame | None) -> None:
         """Once its result is computed. `lacking` has the identities of the records that history does not have."""
         assert partials.segments is not None
         self.fresh = {keys_kind(at): keys.localCheckpoint(eager=False) for at, keys in enumerate(partials.own_keys)}
         own_keys, self.fresh["topic"] = [keys.drop(*SEGMENT) for keys in self.fresh.values()], partials.segments
-        if lacking is None:  # which spares the baseline another reading of the topic
-            partials.keys = [all_united(each) or each[0] for each in itertools.zip_longest(own_keys, self._keys)]
-        else:
+        # These spare the baseline another reading of the topic.
+        partials.keys = [all_united(each) or each[0] for each in itertools.zip_longest(own_keys, self.earlier_keys)]
+        if lacking is not None:
+            partials.places = partials.segments.select(*_PLACE).toDF("partition", "offset")
             named = lacking.withColumnsRenamed(dict(zip(("partition", "offset"), _PLACE, strict=True)))
             rows = partials.segments.select(*SEGMENT).distinct().join(named, _PLACE)
             self.fresh[IDENTITIES] = rows.select(*SEGMENT, *(name for name in named.columns if name not in _PLACE))
         kinds = [kind for kind in self.fresh if kind != IDENTITIES]
         frames = [*(self.fresh[kind] for kind in kinds), *(self.unread(kind, self.reopened) for kind in kinds)]
         places = union([frame.select(*SEGMENT) for frame in frames if frame is not None])
-        found = places.groupBy(DAY, STRETCH_PARTITION).agg(F.min(STRETCH_OFFSET), F.max(STRETCH_OFFSET)).collect()
-        for day, partition, low, high in found:
+        measures = F.min(STRETCH_OFFSET), F.max(STRETCH_OFFSET), F.count("*")
+        for day, partition, low, high, count in places.groupBy(DAY, STRETCH_PARTITION).agg(*measures).collect():
+            self.row_count += count
             self.spans.setdefault(day, {})[partition] = (low, high)
 
     @property

@@ -122,6 +122,7 @@ class Recount:
         earlier, awaited = opened.state.overlap(
             self.spark, identity, lost.stored.listed.topic if lost.stored.listed else None
         )
+        in_topic = in_topic.withColumn("rows_then", F.lit(None).cast("long"))
         if awaited is not None:
             in_topic = in_topic.unionByName(awaited.where(offset < offset_in(coverage.lost, partition)))
         in_topic = in_topic.withColumn(_IS_STORED, F.lit(False))

@@ -11,6 +11,11 @@ def lacking_in_history(history: DataFrame, topic: DataFrame, identity: Identity)
     """Those of the topic's identities that history has no row for. Each says whether it `was_had` there."""
     history = history.withColumns({"slot": _slot(identity), "was_had": F.lit(False)})
     topic = topic.withColumn("slot", _slot(identity))
+    as_they_were = None
+    if identity.has_time:  # an expired record has no row unless its moment has gained one since it was counted
+        rows = topic.join(history.groupBy("key", "slot").count(), ["key", "slot"], "left")
+        is_as_it_was = F.coalesce(the.rows_then >= F.coalesce(F.col("count"), F.lit(0)), F.lit(False))
+        as_they_were, topic = (rows.where(each).drop("count") for each in (is_as_it_was, ~is_as_it_was))
     if identity.by == "time":  # equal records are paired one by one, and then those that history has corrected
         history, topic = _unpaired(history, topic, ["slot", "values"])
         history, _ = _unpaired(history, topic.where("was_had"), ["slot"])
@@ -29,7 +34,7 @@ def lacking_in_history(history: DataFrame, topic: DataFrame, identity: Identity)
         verbatim = ["key", "time", "values"]
         others = topic.join(topic.join(history, verbatim, "left_semi"), ["key", "time"], "left_semi")
         lacking = lacking.unionByName(others.join(history, verbatim, "left_anti"))
-    return lacking.drop("slot")
+    return (lacking if as_they_were is None else lacking.unionByName(as_they_were)).drop("slot")
 
 
 def _unpaired(history: DataFrame, topic: DataFrame, same: list[str]) -> tuple[DataFrame, DataFrame]:

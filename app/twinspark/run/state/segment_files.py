@@ -86,7 +86,7 @@ class SegmentFiles:
         return all_united(frame.select(*SEGMENT, f"{kind}.*") for frame in frames)
 
     def write(
-        self, name: str, listed: SegmentList, rows: Mapping[str, DataFrame], replaced: Collection[str]
+        self, name: str, listed: SegmentList, rows: Mapping[str, DataFrame], replaced: Collection[str], are_few: bool
     ) -> SegmentList:
         """Stores the list, with these rows of each kind in place of the `replaced` files."""
         if self._folder.url.startswith(f"file:{home()}/"):
@@ -95,11 +95,16 @@ class SegmentFiles:
         if rows:
             packed = packed_rows(rows)
             with temporarily(self._folder.spark, _ANY_DATE):
-                packed.repartition(FILE).write.partitionBy(FILE).parquet(f"{self._folder.url}/{name}")
+                (packed.coalesce(1) if are_few else packed.repartition(FILE)).write.partitionBy(FILE).parquet(
+                    f"{self._folder.url}/{name}"
+                )
             schema, paths = json.loads(nullable(packed.drop(FILE).schema).json()), defaultdict(list)
-            for path in sorted(self._folder.listing(name).relative):
-                paths[path.partition("/")[0].removeprefix(f"{FILE}=")].append(f"{name}/{path}")
-            files |= {file: StoredFile(own, short_digest(schema)) for file, own in paths.items()}
+            for path in sorted((listing := self._folder.listing(name, as_source=True)).relative):
+                paths[path.partition("/")[0].removeprefix(f"{FILE}=")].append(path)
+            for file, own in paths.items():
+                files[file] = StoredFile(
+                    [f"{name}/{path}" for path in own], short_digest(schema), sum(map(listing.size_of, own))
+                )
             schemas = schemas | {short_digest(schema): schema}
         listed = replace(listed, files=files, schemas={file.schema: schemas[file.schema] for file in files.values()})
         self._folder.write(f"{name}.json", _LISTS.dump_json(listed).decode())

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from twinspark.compile.offsets import offset_in
 from twinspark.errors import PipelineError, ServerError
 from twinspark.model import clock
-from twinspark.model.baseline import Baseline, BatchNote, Overlap, Owner, Saved, StoredFrame, WritingRun
+from twinspark.model.baseline import Baseline, BatchNote, Logic, Overlap, Owner, Saved, StoredFrame, WritingRun
 from twinspark.model.coverage import micros
 from twinspark.model.identity import Identity
 from twinspark.model.offset_set import OffsetSet
@@ -39,20 +39,25 @@ class State:
         sinks: Sinks,
         owner: Owner,
         ignores_imports: bool,
+        like: "State | None" = None,
     ) -> None:
+        """`like` is that of a stream which runs the same steps, and has taken their fingerprints already."""
         self._pipeline, self.sinks, self.owner = pipeline, sinks, owner
         history = pipeline.history
-        self.history_digest = fingerprint(
-            [str(history), *(getattr(history, name, None) for name in ("steps", "selection"))], False
+        self.history_digest: str = (
+            like.history_digest
+            if like
+            else fingerprint([str(history), *(getattr(history, name, None) for name in ("steps", "selection"))], False)
         )
         self.store: StateStore | None = None
         self._inherited: StateStore | None = None
         self._parsed: dict[str, tuple[object, Stored]] = {}
-        self._empty = Stored()
+        self._empty: Stored = Stored()
         if summary.has_segments:
             of_history = [str(history), *(getattr(history, name, None) for name in ("steps", "selection"))]
             of_live = [*live.steps, live.choices()] if live else []
-            self.logic_of_segments = logic_of([of_history, of_live, *pipeline.steps, as_list(pipeline.key)])
+            deciding = [of_history, of_live, *pipeline.steps, as_list(pipeline.key)]
+            self.logic_of_segments: Logic = like.logic_of_segments if like else logic_of(deciding)
         if live is None or (store := live.state_store(pipeline.name)) is None:
             return
         parts: list[object] = [*live.steps, *pipeline.steps, live.choices()]
@@ -60,7 +65,9 @@ class State:
             own = [getattr(history, name, None) for name in ("steps", "selection")]
             parts += [str(history), *own, pipeline.handover, *([as_list(pipeline.key)] if pipeline.key else [])]
         # Before any step has run, and perhaps changed a value that it uses.
-        self._empty = Stored(logic_of(parts), live.identity(), sinks.names, ignores_imports)
+        self._empty = Stored(
+            like._empty.logic if like else logic_of(parts), live.identity(), sinks.names, ignores_imports
+        )
         self._find_own(store)
 
     def _find_own(self, first: StateStore) -> None:

@@ -59,10 +59,12 @@ class Faults:
         before, now = self._judge.health.lookups, digest_of(planned.plan.lookups)
         if before not in (None, now):
             old_match = "a lookup has changed, and the records that the stream has counted keep their old match."
-            if not self._opened.sinks:
-                warn_once("lookup-changed", old_match)
-            elif self.summary.rows_are == "records" or self._is_mended(LOOKUP_CHANGED):
+            if self._is_mended(LOOKUP_CHANGED):
                 self._note_due(LOOKUP_CHANGED)
+            elif not any(writer.output.key for writer in self._opened.sinks.writers):  # so no row can be replaced
+                warn_once("lookup-changed", old_match)
+            elif self.summary.rows_are == "records":
+                self._judge.note_fault(LOOKUP_CHANGED, f"{old_match}\nRun a batch over a source that has them.")
             elif any(each.decides != "totals" for each in planned.plan.lookups):
                 self._judge.note_fault(STATE, f"{old_match}\nTo count them anew, start it with --rebuild.")
         self._judge.change(lambda health: replace(health, lookups=now))

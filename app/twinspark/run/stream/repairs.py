@@ -53,7 +53,7 @@ class Repairs:
         self._saves: Schedule | None = None
         self._thread: threading.Thread | None = None
         self._group, self._failure, self._is_stopping = f"twinspark repair {uuid.uuid4().hex}", "", False
-        self.is_running = self._has_saved_last = False
+        self.is_running = self._has_saved_last = self._is_ending = False
         self._failed_at = 0
         self.count = 0  # of the batches that it has begun
         self.changes: list[Change] = []
@@ -61,9 +61,10 @@ class Repairs:
 
     @property
     def problems(self) -> list[str]:
-        due = self._judge.health.due if self._schedule is None else ()
-        waiting = [f"a batch is due, as {', and '.join(due)}.\nRun one, or leave out repair=None."] if due else []
-        return [*filter(None, [self._failure]), *waiting]
+        if self._failure or not (self._judge.health.due and (self._schedule is None or self._is_ending)):
+            return [self._failure] if self._failure else []
+        advice = "Run the stream again." if self._schedule else "Run one, or leave out repair=None."
+        return [f"a batch is due, as {', and '.join(self._judge.health.due)}.\n{advice}"]
 
     def note_records(self, stored: Stored) -> None:
         """So that a batch knows, should the topic be created again, that records are counted which no segment has."""
@@ -90,9 +91,10 @@ class Repairs:
             if is_time:
                 self.count += 1
                 self._begin(lambda: self._repair(why, manifest))
-            return is_time
+                return True
+        self._is_ending = is_last
         is_unsaved = self._has_baselines and not (stored.saved.is_complete or manifest.is_partial)
-        if not is_unsaved or self._summary.layers is not Layers.ONE or self._judge.health.due:
+        if not is_unsaved or self._summary.layers is not Layers.ONE:
             return False
         if self._saves is None:
             seconds = self._at_most(_BETWEEN_SAVES).total_seconds()

@@ -270,14 +270,19 @@ class Stream:
         return Batch(self.pipeline, self._settings, replace(self._batch_options, dry_run=dry_run)).run(self._spark)
 
     def _repair(self) -> Result:
-        result = Batch(self.pipeline, self._settings, replace(self._batch_options, prune=False)).run(self._spark)
+        """What the user has accepted as the stream began does not cover a later loss."""
+        is_partial = self._supervisor is not None and self._supervisor.planned.manifest.is_partial
+        options = replace(
+            self._batch_options, prune=False, allow_partial=self._batch_options.allow_partial and is_partial
+        )
+        result = Batch(self.pipeline, self._settings, options, self._opened.state).run(self._spark)
         if self._supervisor and result.frame is not None:
             self._output.remember(self._supervisor.planned.plan, result.frame)
         return result
 
     def _save_segments(self) -> tuple[Saved, Offsets] | None:
         options = BatchOptions(None, same_logic=self._batch_options.same_logic, for_stream=True)
-        return Batch(self.pipeline, self._settings, options).save_segments(self._spark)
+        return Batch(self.pipeline, self._settings, options, self._opened.state).save_segments(self._spark)
 
     @property
     def result(self) -> Result:
