@@ -9,7 +9,7 @@ from typing import Any
 from twinspark.compile.step import Step, Trait, has_trait
 from twinspark.errors import PipelineError
 from twinspark.model.coverage import MICROSECOND
-from twinspark.model.pipeline import Pipeline, is_change_log
+from twinspark.model.pipeline import OneOffQuery, Pipeline, is_change_log
 from twinspark.model.source import Source, Transform
 from twinspark.model.summary import Layers, Summary
 from twinspark.model.units import as_list, parse_duration
@@ -84,6 +84,7 @@ def summarize(pipeline: Pipeline, has_offsets: bool) -> Summary:
         )
     time = deduplication.get("time") or pipeline.handover or aggregate.get("time")
     is_windows_time = bool(time) and str(time).lower() == str(aggregate.get("time")).lower()
+    is_batch_only = pipeline.live is None and not isinstance(pipeline, OneOffQuery)
     return Summary(
         layers,
         parse_duration(pipeline.lateness) // MICROSECOND,
@@ -96,6 +97,6 @@ def summarize(pipeline: Pipeline, has_offsets: bool) -> Summary:
         deduplicates_by=tuple(as_list(deduplication.get("by", ()))),
         dates_windows=is_windows_time,
         needs_time=bool(deduplication) or is_windows_time,
-        has_segments=len(aggregates) == 1 and not pipeline.has_changes and (has_baselines or pipeline.live is None),
+        has_segments=len(aggregates) == 1 and not pipeline.has_changes and (has_baselines or is_batch_only),
         rows_are="records" if not aggregates else "windows" if aggregate.get("window") else "totals",
     )

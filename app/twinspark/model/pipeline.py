@@ -92,6 +92,10 @@ class Pipeline:
         return replace(self.rejects, topic=self.rejects.topic or f"{self.name}.rejects")
 
 
+class OneOffQuery(Pipeline):
+    """An ad-hoc batch. It answers for the source as that is now, and so stores no segments."""
+
+
 def is_change_log(source: object) -> bool:
     return bool(getattr(source, "is_change_log", False))
 

@@ -9,7 +9,7 @@ from twinspark import steps
 from twinspark.compile.step import Expression
 from twinspark.connectors.targets import parse_sink, parse_source
 from twinspark.errors import UsageError
-from twinspark.model.pipeline import Pipeline
+from twinspark.model.pipeline import OneOffQuery, Pipeline
 from twinspark.model.sink import Sink
 from twinspark.model.source import LiveSource, Source
 from twinspark.model.units import Names, as_list, check_time_zone, parse_window
@@ -74,7 +74,8 @@ def aggregation(
         query = f"query_{fingerprint([str(source), since, until, *chosen])[:12]}"
         name = name_after(sinks[0]) if sinks else query
     history, topic = (None, source) if live and isinstance(source, LiveSource) else (source, None)
-    return Pipeline(name, history=history, live=topic, steps=chosen, sinks=sinks, lateness=lateness)
+    kind = Pipeline if live else OneOffQuery
+    return kind(name, history=history, live=topic, steps=chosen, sinks=sinks, lateness=lateness)
 
 
 def name_after(sink: Sink) -> str:
