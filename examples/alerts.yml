@@ -31,8 +31,3 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "Retention may take records that {{ $labels.pipeline }} has not read, within 6 hours."
-      - alert: TwinsparkLateRecords
-        expr: increase(twinspark_records_total{outcome="late"}[1h]) > 0
-        labels: {severity: ticket}
-        annotations:
-          summary: "{{ $labels.pipeline }} has left late records out. Run its batch."

@@ -92,7 +92,6 @@ _RUN_OPTIONS = (
     "evolve_schema",
     "prune",
     "adopt",
-    "full",
 )
 
 
