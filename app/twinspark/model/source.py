@@ -66,7 +66,7 @@ class PartsWanted:
 
 
 class Fingerprint(NamedTuple):
-    text: str  # differs when the part's rows do
+    text: str  # differs when the part's rows do. Empty where that cannot be told
     rows: int | None = None  # where that is known
 
 

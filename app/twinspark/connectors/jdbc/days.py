@@ -39,8 +39,8 @@ class DaySql:
             return f'sum(hashtextextended(ROW({", ".join(self.columns)})::text COLLATE "C", 0))::text'
         values = ", ".join(f"QUOTE(CAST({name} AS BINARY))" for name in self.columns)
         hashed = f"CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {values}), 256), 15), 16, 10) AS UNSIGNED)"
-        # A row that is too long to be hashed gives a new checksum each time.
-        return f"CONCAT(SUM({hashed}), IF(COUNT({hashed}) < COUNT(*), UUID(), ''))"
+        # A row may be too long to be hashed. The checksum is then null.
+        return f"CAST(IF(COUNT({hashed}) = COUNT(*), SUM({hashed}), NULL) AS CHAR)"
 
     def is_among(self, names: Collection[str]) -> str:
         conditions = [self.between(*each) for each in ranges_of(names)]

@@ -73,7 +73,8 @@ class TableReader(Reader):
             log.info("%s gives no checksums, so all of it is read: %s", self.label, first_line(str(refusal)))
             return None
         self._row_counts = {row[PART]: int(row.n) for row in rows}
-        return {row[PART]: Fingerprint(f"{sql.time} {row.n} {row.checksum}", int(row.n)) for row in rows}
+        texts = {row[PART]: f"{sql.time} {row.n} {row.checksum}" if row.checksum else "" for row in rows}
+        return {name: Fingerprint(text, self._row_counts[name]) for name, text in texts.items()}
 
     def _day_sql(self, spark: SparkSession, time: str | None) -> DaySql | None:
         if not self.database.is_kind("mariadb", "mysql"):
