@@ -324,7 +324,7 @@ def _matched(
     missing = [each for each in missing if (asked.only or TimeRange()).overlaps(each.times.start, each.times.end)]
     times = matches.history_times
     missing += _lost_oldest(pipeline, history, sources, asked)
-    if matches.newly_unmatched and not asked.prune:
+    if matches.newly_unmatched and not (asked.prune or asked.only):  # a backfill's query may have only its range
         why = (
             f"history is read or matched in another way now, and {plural(matches.newly_unmatched, 'record')} of "
             f"{live.label} that it had can no longer be found in it."

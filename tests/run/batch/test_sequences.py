@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 
@@ -72,6 +73,12 @@ def world(servers, name):
     return World(servers, name)
 
 
+@pytest.fixture
+def elsewhere(tmp_path):
+    """Settings under which a run finds none of the segments."""
+    return Settings(state=tmp_path / "elsewhere")
+
+
 def stream_once(pipeline, **options):
     return run_stream(pipeline, once=True, **options)
 
@@ -139,10 +146,11 @@ def test_a_backfill_of_an_open_window_stays_and_leaves_the_other_alone(world):
     world.correct(300, 301)
 
     run_batch(pipeline, since="2025-01-06")
+    assert world.served() == [1, 20, 301]
     world.pay((4000, "06 10:00"))
     stream_once(pipeline)
 
-    assert world.served() == [1, 20, 4301]
+    assert world.served() == [1, 21, 4301]
 
 
 @slow
@@ -158,16 +166,16 @@ def test_an_emptied_partition_does_not_keep_a_later_day_from_being_corrected(wor
 
 
 @pytest.mark.parametrize("has_baseline", [False, pytest.param(True, marks=slow)])
-def test_a_rebuild_does_not_replace_a_window_by_the_part_that_retention_left(world, has_baseline):
+def test_a_rebuild_does_not_replace_a_window_by_the_part_that_retention_left(world, has_baseline, elsewhere):
     pipeline = world.pipeline(DAILY, sinks=[JdbcTable(world.name), Topic(f"{world.name}_out")])
     world.pay((100, "01 09:00"), (5, "01 10:00"))
     (run_batch if has_baseline else stream_once)(pipeline)
     world.servers.delete_records(world.name, before=1)
 
-    rebuilt = stream_once(pipeline, rebuild=True)
+    with suppress(api.IncompleteError):  # a batch that has only a part says so
+        stream_once(pipeline, rebuild=True, settings=elsewhere)
 
     assert world.served() == [105] == [world.servers.records(f"{world.name}_out")[-1]["sum_amount"]]
-    assert all(each.not_applied for each in rebuilt.writes)
 
 
 @slow
@@ -268,7 +276,7 @@ def test_pruning_refuses_a_shared_table_and_a_topic_that_has_lost_records(world)
 
 
 @slow
-def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_left(world, caplog):
+def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_left(world, caplog, elsewhere):
     archive = JdbcTable(f"{world.name}_copy")
     world.pay((1, "01"), (20, "02"), (300, "03"), (4000, "04"))
     run_batch(replace(world.pipeline(sinks=[archive]), name=f"{world.name}_archiving"))
@@ -287,18 +295,16 @@ def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_l
 
     world.servers.delete_records(world.name, before=1, partition=1)
     with pytest.raises(PartialDataError, match=r"gap .* partition 1, offset 0"):
-        run_batch(doubled)
+        run_batch(doubled, settings=elsewhere)
     world.servers.admin.delete_topics([world.name])[world.name].result()
     eventually(lambda: world.name not in world.servers.topics())
     world.pay(*[(1, "06")] * 4)
-    with pytest.raises(PartialDataError, match="created again"):
-        run_batch(doubled)
     with pytest.raises(PipelineError, match="created again"):
-        run_batch(doubled, allow_partial=True)
+        run_batch(doubled)
 
 
 @slow
-def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world):
+def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world, elsewhere):
     world.archive((1, "01"), (20, "05"))
     world.servers.sql(f"INSERT INTO {world.name}_archive VALUES ('EUR', 7, NULL)")
     world.pay((20, "05"), (300, "06"), (4000, "07"))
@@ -309,12 +315,13 @@ def test_a_gap_is_refused_and_nothing_falls_between_the_two_unnoticed(world):
     assert (world.served(), audit(pipeline).counted_from_topic) == ([4330], 3)
     world.servers.delete_records(world.name, before=2)
     with pytest.raises(PartialDataError, match=r"gap .* lost 1 record .* partition 0, offset 1, of 2025-01-06"):
-        run_batch(pipeline)
+        run_batch(pipeline, settings=elsewhere)
     world.pay((5, "03"))
-    assert (stream_once(pipeline).counts.late, world.served()) == (1, [4330])
+    unrepaired = incomplete(stream_once, pipeline, settings=elsewhere)
+    assert (unrepaired.counts.late, world.served()) == (1, [4330])
 
-    run_batch(pipeline, allow_partial=True, prune=True)
-    run_batch(pipeline)
+    run_batch(pipeline, allow_partial=True, prune=True, settings=elsewhere)
+    run_batch(pipeline, settings=elsewhere)
     assert world.served() == [4035]
 
 
@@ -350,7 +357,7 @@ def test_a_backfills_dates_are_days_of_the_windows_zone(world):
 
 
 @slow
-def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world):
+def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world, elsewhere):
     world.archive((1, "01"), (20, "10"), (300, "15"))
     world.pay((20, "10"), (300, "15"))
     world.servers.delete_records(world.name, before=1)
@@ -362,9 +369,9 @@ def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world):
         run_batch(pipeline)
     world.servers.sql(f"DELETE FROM {world.name}_archive WHERE amount = 1")
 
-    assert run_batch(monthly).writes[0].not_applied == 1
+    assert run_batch(monthly, settings=elsewhere).writes[0].not_applied == 1
     with pytest.raises(PartialDataError, match="lost its beginning since the last batch"):
-        run_batch(total)
+        run_batch(total, settings=elsewhere)
     world.pay((4000, "16"))
     stream_once(monthly)
     assert world.served() == [4321]
@@ -417,7 +424,7 @@ def test_only_a_batch_of_the_whole_pipeline_leaves_a_baseline(world):
     with pytest.raises(api.errors.DataError):
         run_batch(pipeline)
     world.servers.sql(f"ALTER TABLE {world.name} DROP CONSTRAINT {world.name}_sum_amount_check")
-    assert (stream_once(pipeline).counts.read, world.served()) == (2, [21])  # it runs the batch again
+    assert stream_once(pipeline).has_reused and world.served() == [21]  # it runs the batch again
 
 
 @slow

@@ -27,7 +27,7 @@ from twinspark.model.summary import Summary
 from twinspark.run.batch.pairing import lookalikes, moved_out_of_reach, paired
 from twinspark.run.batch.survey import Survey
 from twinspark.run.state.continuing import with_once_had
-from twinspark.run.state.segments import IDENTITIES, StoredSegments
+from twinspark.run.state.segments import HISTORY_KEYS, StoredSegments
 from twinspark.run.state.state import State
 from twinspark.spark.expressions import column, the, union
 from twinspark.spark.hidden_columns import DAY as DAY_COLUMN
@@ -61,7 +61,7 @@ class Unread:
 
     def history_keys(self, identity: Identity, topic: DataFrame) -> DataFrame | None:
         """A record that is known by its key may have its row on any day. With no time, a stream needs them all."""
-        keys = self.stored.of_days("history-keys", IDENTITIES, self.unread_days) if identity.by == "key" else None
+        keys = self.stored.of_days("history-keys", HISTORY_KEYS, self.unread_days) if identity.by == "key" else None
         keys = keys and keys.withColumns({"partition": F.col(STRETCH_PARTITION), "offset": F.col(STRETCH_OFFSET)})
         return keys.join(topic, "key", "left_semi") if keys and identity.time else keys
 
@@ -351,6 +351,6 @@ def marked(live: Records, had: OffsetSet) -> DataFrame:
 
 def has_moved_keys(found: Match, days: DayPlan, stored: StoredSegments) -> bool:
     """Whether a row that is read has the key of one that counts as purged."""
-    kept = stored.of_days("history-keys", IDENTITIES, days.kept) if found.identity.by == "key" else None
+    kept = stored.of_days("history-keys", HISTORY_KEYS, days.kept) if found.identity.by == "key" else None
     read = found.history_identities.where(is_among(days.read)) if kept else None
     return bool(kept and read and not kept.join(read, "key", "left_semi").isEmpty())

@@ -16,7 +16,7 @@ from twinspark.model.segment_list import HistoryDays, SegmentList
 from twinspark.model.stretches import Stretches
 from twinspark.run.batch.compute import Computation
 from twinspark.run.state.segment_files import FILE
-from twinspark.run.state.segments import GENERATION, IDENTITIES, MONTH, Side, StoredSegments
+from twinspark.run.state.segments import GENERATION, HISTORY_KEYS, MONTH, Side, StoredSegments
 from twinspark.spark.hidden_columns import DAY, STRETCH_OFFSET, STRETCH_PARTITION
 
 _FEW_ROWS, _FEW_BYTES = 200_000, 4 * 2**20
@@ -114,8 +114,8 @@ def _of_history(computed: Computation, new: _NewFiles, judges: bool) -> HistoryD
     new.add_totals("history", partials, partials.segments, {*read, *strays})
     if match and has_keys:
         own = match.history_identities.where(is_among(read)).select(DAY, "key", "time", "values", "stamp")
-        if keys := new.with_other_days("history-keys", IDENTITIES, own, read):
-            new.add("history-keys", _month(), IDENTITIES, keys)
+        if keys := new.with_other_days("history-keys", HISTORY_KEYS, own, read):
+            new.add("history-keys", _month(), HISTORY_KEYS, keys)
     # The next batch must look at them again: for their rejects, or for an archive's rows from after the cut.
     is_settled = judges and not (match and match.has_rows_past_the_cut)
     days = days | {day: replace(days[day], lookups=None) for day in read if day in days and not is_settled}

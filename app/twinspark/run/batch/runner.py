@@ -182,6 +182,7 @@ class Batch:
             computed.compile()
             if computed.reuse is None or any(each.kind != "edge" for each in computed.plan.missing):
                 return None
+            self._sinks.check(computed.compiled.output(self._pipeline.name, True), computed.compiled.is_grouped)
             (segments,) = _persisted(computed, cached)
             (counted := segments.agg(F.count(F.lit(1)))).collect()
             computed.count(counted)

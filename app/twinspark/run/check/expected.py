@@ -29,7 +29,7 @@ from twinspark.run.check.lost import Lost
 from twinspark.run.check.plain_match import lacking_in_history
 from twinspark.run.opened import Opened
 from twinspark.run.state.continuing import partials_of, with_once_had
-from twinspark.run.state.segments import IDENTITIES
+from twinspark.run.state.segments import HISTORY_KEYS
 from twinspark.spark.expressions import column, is_nested, nullable, to_json, union
 from twinspark.spark.hidden_columns import DAY, DROPPED_BY, ORIGIN, SEGMENT
 
@@ -111,7 +111,7 @@ class Recount:
         live, coverage = Records(opened.live, self._read(opened.live)), opened.live.coverage()
         sides = identities(pipeline, opened.summary, history, live, constraints)
         identity, in_history, in_topic = sides.identity, sides.history.drop(DAY), sides.topic
-        if identity.by == "key" and (purged := lost.stored.of_days("history-keys", IDENTITIES, lost.purged)):
+        if identity.by == "key" and (purged := lost.stored.of_days("history-keys", HISTORY_KEYS, lost.purged)):
             in_history = in_history.unionByName(purged.drop(*SEGMENT), allowMissingColumns=True)
         partition, offset = F.col("partition"), F.col("offset")
         if identity.by == "place":  # the archive may be ahead of the stream

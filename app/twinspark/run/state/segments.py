@@ -30,7 +30,8 @@ from twinspark.spark.hidden_columns import DAY, SEGMENT, STRETCH_OFFSET, STRETCH
 Side = Literal["history", "topic"]
 MONTH = 32  # days
 GENERATION = 2**48  # added to the stored offsets each time that the topic is created again
-IDENTITIES = "identities"  # a kind of row, as are each side and `keys_kind`
+# Kinds of row, as are each side and `keys_kind`: of the records that only the topic has, and of history's rows.
+IDENTITIES, HISTORY_KEYS = "identities", "history_keys"
 
 
 def keys_kind(position: int) -> str:

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from pyspark.sql import SparkSession
 
-from twinspark.config.notices import for_another_thread
+from twinspark.config.notices import for_another_thread, warn_once
 from twinspark.errors import TwinsparkError
 from twinspark.model import clock
 from twinspark.model.baseline import Saved
@@ -179,7 +179,8 @@ class Repairs:
                 if any(offset > cut.get(partition, 0) for partition, offset in position().items()):
                     self.note_records(state.stored())
         except Exception as error:  # no row is wrong for it, and a batch that needs those records refuses
-            log.info("The stream could not store its segments: %s", error)
+            if not self._is_stopping:
+                warn_once("segments-not-stored", f"the stream could not store its segments, and tries again: {error}")
         self._saves = self._saves.after(began, time.monotonic(), has_failed=False)
 
     def stop(self, grace_seconds: float) -> None:
