@@ -220,7 +220,7 @@ def test_most_of_a_table_or_an_empty_source_takes_prune(servers, spark, name, tm
     assert in_postgres(servers, name) == {}
 
 
-def test_stale_windows_at_the_ends_of_history(servers, name):
+def test_stale_windows_at_the_ends_of_history_with_no_segments(servers, name, tmp_path):
     history = ledger(servers, name, (0, "EUE", 5, 2), *((day, "EUR", 1, day) for day in (1, 2, 3, 4, 5, 20)))
     servers.sql(f"UPDATE {name}_in SET at = '2025-01-01 11:00+00' WHERE id = 0")
     pipeline = Pipeline(name, history=history, steps=[DAILY], sinks=[JdbcTable(name)])
@@ -229,7 +229,7 @@ def test_stale_windows_at_the_ends_of_history(servers, name):
     servers.sql(f"UPDATE {name}_in SET at = '2025-01-02 10:00+00' WHERE id = 20")
 
     with pytest.raises(api.IncompleteError, match=r"(?s)after the source's last record.*2025-01-20.*--since"):
-        run_batch(pipeline)
+        run_batch(pipeline, settings=api.Settings(state=tmp_path))
     run_batch(pipeline, since="2025-01-01")
 
     served = servers.sql(f"SELECT currency, sum_amount FROM {name} ORDER BY window_start")
@@ -390,6 +390,7 @@ def test_rows_with_no_known_event_time_go_when_stale_and_stay_when_purged(server
         run_batch(pipeline)
     servers.sql(f"UPDATE {name}_in SET currency = 'EUR'; DELETE FROM {name}_in WHERE id = 1")
 
-    for pipeline in pipelines:
-        assert [each.name for each in run_batch(pipeline).warnings] == ["older-rows-kept"]
+    for pipeline in [replace(pipelines[0], handover="at"), *pipelines[1:]]:
+        is_copy = pipeline.steps is copy
+        assert [each.name for each in run_batch(pipeline).warnings] == ["older-rows-kept"] * is_copy
         assert servers.sql(f"SELECT sum(sum_amount) AS n FROM {pipeline.name}") == [{"n": 550}]

@@ -147,7 +147,7 @@ def test_each_late_record_is_counted(servers, name):
     result = run_stream(pipeline, once=True)
 
     assert result.counts.as_dict() == counts(51, 1, late=50)
-    assert [each.name for each in result.warnings] == ["late-records"]
+    assert sorted(row["sum_amount"] for row in servers.sql(f"SELECT * FROM {name}")) == [1, 1, 50]
 
 
 def test_a_key_that_does_not_tell_the_groups_apart_is_refused(servers, name):

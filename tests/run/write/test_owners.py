@@ -46,10 +46,10 @@ def test_a_pipeline_that_starts_later_but_claims_first_keeps_the_table_until_it_
     with pytest.raises(PipelineError, match="reads another database"):
         opened(*table, "b", STAGING)
     opened(*table, "b").create()
-    assert opened(*table, "b").has_had_baseline("b")
+    assert opened(*table, "b").has_had_baseline("b", adopt=False)
 
     opened(*table, "a", adopt=True).create(adopt=True)
-    assert not opened(*table, "a").has_had_baseline("a")
+    assert not opened(*table, "a").has_had_baseline("a", adopt=False)
     with pytest.raises(PipelineError, match='is written by "a"'):
         opened(*table, "b")
 
@@ -74,7 +74,7 @@ def test_a_topic_takes_other_names_but_not_the_same_name_with_other_sources(serv
 
     run("a", PRODUCTION, has_baseline=True)
     run("b", STAGING)
-    assert run("a", PRODUCTION).has_had_baseline("a")
+    assert run("a", PRODUCTION).has_had_baseline("a", adopt=False)
     with pytest.raises(PipelineError, match="reads another database"):
         run("a", STAGING)
     run("a", STAGING, adopt=True)
