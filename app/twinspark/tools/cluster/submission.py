@@ -11,7 +11,7 @@ from pathlib import Path
 from twinspark.config.home import write_private
 from twinspark.config.settings import Settings
 from twinspark.errors import UsageError
-from twinspark.spark.jars import jars
+from twinspark.spark.jars import JAR, jars
 from twinspark.spark.launch import choose_java, is_local_master, local_defaults, own_settings, tuned_defaults
 from twinspark.spark.versions.installed import spark_home
 from twinspark.tools.cluster.bundle import JobBundle
@@ -66,7 +66,9 @@ def prepare(
     files = [] if is_in_pod else write_settings(settings, scratch, is_remote_driver)
     environment = os.environ | {"SPARK_HOME": str(spark_home())}
     environment |= {"TWINSPARK_CONFIG": str(files[0])} if files else {}
-    add("spark.jars", bundle.jars if bundle else jars(settings, own))
+    needed = bundle.jars if bundle else jars(settings, own)
+    # Our jar must be of the driver's release, and only a driver on the cluster runs the bundle's Python.
+    add("spark.jars", [JAR if each.name == JAR.name and not is_remote_driver else each for each in needed])
     add("spark.submit.pyFiles", [_importable(each, scratch) for each in sorted(JobImports.of(job).beside)])
     if is_remote_driver:
         add("spark.files", [*files, job.resolve()])
