@@ -299,8 +299,8 @@ def test_a_changed_step_is_rebuilt_from_our_own_archive_and_what_the_topic_has_l
     world.servers.admin.delete_topics([world.name])[world.name].result()
     eventually(lambda: world.name not in world.servers.topics())
     world.pay(*[(1, "06")] * 4)
-    with pytest.raises(PipelineError, match="created again"):
-        run_batch(doubled)
+    run_batch(doubled)  # the new records have the offsets of archived ones
+    assert world.served() == [108642 + 2 * 4]
 
 
 @slow
