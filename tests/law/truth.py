@@ -116,7 +116,8 @@ class Truth:
         before, now = (
             Counter(map(self.day, each.values())) for each in (self.history_at_last_batch, self.purged | self.history)
         )
-        return any(count - now[day] > 2 and 2 * now[day] <= count for day, count in before.items())
+        emptied = sum(count for day, count in before.items() if not now[day])
+        return emptied > 2 or any(count - now[day] > 2 and 2 * now[day] <= count for day, count in before.items())
 
     def may_need_key(self):
         if self.has_key or not self.shape.has_history:

@@ -13,7 +13,7 @@ from twinspark.model.coverage import Coverage
 from twinspark.model.days import Dating, DayFacts, StoredDay, Tally, choose_days
 from twinspark.model.identity import DAY
 from twinspark.model.repairs import LATE, LOOKUP_CHANGED, ROWS_GONE, Schedule, batch_mends
-from twinspark.model.segment import shown_days
+from twinspark.model.segment import NO_DAY, shown_days
 from twinspark.model.stream_health import StreamHealth
 from twinspark.model.stretches import STRETCH, STRETCHES_FROM, Stretches, choose_stretches
 from twinspark.model.summary import Layers, Summary
@@ -31,8 +31,12 @@ def tallies(days):
     }
 
 
+def stored_as(days):
+    return {day: StoredDay(tally, "") for day, tally in tallies(days).items()}
+
+
 def plan_for(now, stored=None, named=(), prune=False, allow_partial=False, **facts):
-    stored = stored or {day: StoredDay(tally, "") for day, tally in tallies(WEEK).items()}
+    stored = stored or stored_as(WEEK)
     facts = replace(DayFacts("history", tallies(now), Dating("at", step=0), 1000 * DAY, DAY), **facts)
     return choose_days(stored, facts, lambda day: day in named, prune, allow_partial)
 
@@ -52,7 +56,10 @@ def test_only_what_has_changed_is_read():
         ({1: range(8, 10)}, [1], False),
         ({day: [] for day in range(1, 7)}, [1, 2, 3, 4, 5, 6], False),
         ({1: range(8, 12)}, [1], True),
+        ({1: range(4, 9)}, [1], True),
         ({1: [], 7: range(24)}, [1], False),
+        ({1: range(1, 10), 7: [*range(10), 5]}, [1], True),
+        ({1: range(1, 10), NO_DAY: [0]}, [1], True),
         ({1: range(9)}, [], False),
         ({1: [0.5, *range(1, 10)]}, [], False),
         ({4: range(6)}, [], False),
@@ -69,7 +76,10 @@ def test_only_what_has_changed_is_read():
         "it cuts the first",
         "most of history is purged",
         "the day that it cuts has later rows too",
+        "the day that it cuts has lost its last row too",
         "the last day grows by more than was purged",
+        "the first row may have moved to the last day",
+        "it may have lost its time",
         "the first day loses its last row",
         "the first row's time is corrected",
         "a day loses less than half",
@@ -101,7 +111,7 @@ def test_a_purged_day_stays_until_a_range_names_it_or_it_is_restored():
 
 
 def test_a_stray_old_row_is_not_kept_unasked():
-    stored = {day: StoredDay(tally, "") for day, tally in tallies(WEEK | {-3000: [0]}).items()}
+    stored = stored_as(WEEK | {-3000: [0]})
 
     assert plan_for(WEEK, stored).missing and plan_for(WEEK, stored, prune=True).read == {-3000: "gone"}
     assert plan_for(WEEK, stored, allow_partial=True).kept == [-3000]
@@ -111,7 +121,36 @@ def test_a_guessed_column_keeps_nothing_and_asks_for_its_name():
     plan = plan_for(WEEK | {1: []}, dating=Dating("at"))
 
     assert plan.kept == [] and 'handover="at"' in plan.missing[0].advice
-    assert plan_for(WEEK | {1: range(3, 10)}, dating=Dating("at")).read == {1: "changed"}
+    assert plan_for(WEEK | {1: range(3, 10)}, dating=Dating("at")).missing
+    corrected = plan_for(WEEK | {1: range(2, 10)}, dating=Dating("at"))
+    assert (corrected.read, corrected.missing) == ({1: "changed"}, ())
+
+
+@pytest.mark.parametrize(("had", "late"), [([10], [9]), ([3, 10], [1, 2, 4]), ([0], [0, 0])])
+def test_late_rows_of_a_purged_day_are_no_restore(had, late):
+    stored = plan_for(WEEK | {1: []}, stored_as(WEEK | {1: had})).stored
+
+    assert "counted already" in plan_for(WEEK | {1: late}, stored).missing[0].why
+    assert plan_for(WEEK | {1: had}, stored).kept == []
+
+
+def test_a_purge_in_chunks_of_a_column_of_dates_loses_nothing():
+    dates = {day: [0] * 10 for day in WEEK}
+    cut = dates | {1: [], 2: [0] * 9}
+
+    assert "one time" in plan_for(cut, stored_as(dates)).missing[0].why
+    stored = plan_for(cut, stored_as(dates), allow_partial=True).stored
+    further = plan_for(cut | {2: [0] * 3}, stored)
+    assert (sorted(further.kept), further.missing, further.stored[2].tally.count) == ([1, 2], (), 10)
+
+
+def test_a_purge_that_spares_an_older_row_is_refused_and_can_be_kept():
+    stored, now = stored_as(WEEK | {2: [1, 2], 3: [1, 2]}), WEEK | {2: [], 3: []}
+
+    assert "--allow-partial" in plan_for(now, stored).missing[0].advice
+    kept = plan_for(now, stored, allow_partial=True)
+    assert (sorted(kept.kept), kept.missing) == ([2, 3], ())
+    assert sorted(plan_for(now, kept.stored).kept) == [2, 3] and not plan_for(now, kept.stored).missing
 
 
 near_the_edges = st.integers(STRETCHES_FROM - 3, STRETCHES_FROM + 3 * STRETCH)

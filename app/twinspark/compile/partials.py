@@ -93,8 +93,9 @@ def wider(name: str, one: T.DataType, other: T.DataType) -> T.DataType:
     if all(isinstance(kind, T.StringType | T.VarcharType | T.CharType) for kind in kinds):
         return T.StringType()
     raise SchemaError(
-        f'"{name.rpartition(":")[2]}" is {one.simpleString()} in the live data, but {other.simpleString()} in history '
-        "or its baseline.\nCast it in the steps of one of the sources."
+        f'"{name.rpartition(":")[2]}" is {one.simpleString()} in some records, but {other.simpleString()} in others.\n'
+        "If history and the live data differ, cast it in the steps of one of them. If a source's column has changed "
+        "its type since records were stored that it no longer has, give the column its old type in the source itself."
     )
 
 

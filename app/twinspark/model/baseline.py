@@ -65,6 +65,7 @@ class WritingRun:
     logic: Logic
     source: dict[str, Any]  # the identity of the live source
     saved: Saved = Saved()
+    revision: int = 0  # a run that goes on says anew what is saved
     version: int = 1
 
     @classmethod

@@ -253,7 +253,7 @@ def test_a_purge_is_kept_until_a_range_names_it_and_an_accident_is_refused(world
 
     world.delete("05", "06")
     with pytest.raises(PartialDataError, match=r"had 4 rows of 2025-01-05, and now has 0.*\n.*--prune"):
-        run_batch(pipeline, allow_partial=True)
+        run_batch(pipeline)
     assert world.after_a_batch(pipeline, prune=True)[1] == [601]
     assert world.after_a_batch(pipeline, since="2025-01-01", until="2025-01-03")[1] == [401]
     assert world.after_a_batch(pipeline)[1] == [401]
@@ -471,3 +471,29 @@ def test_the_oldest_row_that_moves_is_not_taken_for_purged(world):
     with pytest.raises(PartialDataError, match="may have moved"):
         run_batch(pipeline)
     assert world.after_a_batch(pipeline, prune=True)[1] == world.after_a_batch(pipeline)[1] == [705]
+
+
+@slow
+def test_an_oldest_row_that_the_sources_own_filter_drops_is_a_correction(world):
+    world.archive(*WEEK, (5, "02 12:00"))
+    history = JdbcTable(world.table, steps=[steps.filter("note IS NULL")])
+    run_batch(pipeline := replace(world.pipeline(SUM, handover="at"), history=history))
+    world.change("note = 'void'", "01")
+
+    assert world.after_a_batch(pipeline)[1] == [605] and audit(pipeline).agrees
+    world.delete("01", "03")
+    assert world.after_a_batch(pipeline)[1] == [605]
+
+
+@slow
+def test_the_newest_window_does_not_stand_still_unnoticed(world):
+    monthly = steps.aggregate(by="currency", sum="amount", window="1 month", time="at")
+    world.archive(*WEEK)
+    run_batch(world.pipeline(monthly))
+    world.delete("01", "03")
+    world.archive((1000, "08"))
+
+    changed = world.pipeline(steps.filter("amount > 0"), monthly)
+    assert "backfill those windows" in incomplete(run_batch, changed).problems[0]
+    run_batch(changed, since="2025-01-01", until="2025-02-01", allow_partial=True)
+    assert world.served() == [1500]

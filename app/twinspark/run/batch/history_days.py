@@ -142,18 +142,19 @@ class HistoryReading:
         rows, is_there = dated_rows(
             self._reuse.opened.pipeline, Records(self._reader, frame, dating), self._constraints
         )
-        if self._summary.needs_time and not dating.is_guessed:  # a row that has none is rejected, whatever else changes
-            is_there &= F.col(DAY) != NO_DAY
-        groups = rows.groupBy(F.col(PART)["name"], F.when(is_there, F.col(DAY)))
+        # A row that needs a time and has none is rejected, whatever else changes.
+        has_day = F.col(DAY) != NO_DAY if self._summary.needs_time and not dating.is_guessed else F.lit(True)
+        groups = rows.groupBy(F.col(PART)["name"], F.when(has_day, F.col(DAY)), is_there)
         found = groups.agg(F.count("*"), F.min(DATED_AT), F.max(DATED_AT), sum_of_hashes(F.col(PART)["hash"])).collect()
         fingerprints = self._fingerprints or {}
         days: dict[str, dict[int, Tally]] = {name: {} for name in (fingerprints if names is None else names)}
         counts = dict.fromkeys(days, 0)
-        for name, day, count, first, last, digest in found:
+        for name, day, is_kept, count, first, last, digest in found:
             counts[name] = counts.get(name, 0) + count
             if day is not None:
                 first, last = (FOREVER, -FOREVER) if first is None else (first, last)
-                days.setdefault(name, {})[day] = Tally(count, first, last, int(digest))
+                tally = Tally(count, first, last, int(digest)) if is_kept else Tally(filtered=count)
+                days[name][day] = days.setdefault(name, {}).get(day, Tally()) + tally
         # The fingerprints were taken first. Where the rows do not bear one out, history has changed in between.
         is_known = counts.keys() <= fingerprints.keys()
 

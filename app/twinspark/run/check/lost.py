@@ -49,12 +49,11 @@ class Lost:
         if dating.is_guessed:
             return history
         rows, is_there = dated_rows(self.opened.pipeline, replace(history, dating=dating), constraints)
-        found = (
-            rows.where(is_there).groupBy(DAY).agg(F.count("*"), F.coalesce(F.min(DATED_AT), F.lit(FOREVER))).collect()
-        )
-        self.purged = (
-            purged_days(listed.days, {day: Tally(count, first) for day, count, first in found}) if found else set()
-        )
+        time = F.when(is_there, F.col(DATED_AT))
+        first, last = F.coalesce(F.min(time), F.lit(FOREVER)), F.coalesce(F.max(time), F.lit(-FOREVER))
+        found = rows.groupBy(DAY).agg(F.count_if(is_there), first, last, F.count_if(~is_there)).collect()
+        now = {day: Tally(count, first, last, filtered=filtered) for day, count, first, last, filtered in found}
+        self.purged = purged_days(listed.days, now) if any(each.count for each in now.values()) else set()
         self.first = min((listed.days[day].tally.first for day in self.purged), default=FOREVER)
         return replace(history, dating=replace(dating, skipped=frozenset(self.purged)))
 

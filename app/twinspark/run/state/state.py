@@ -109,7 +109,7 @@ class State:
                 replace(
                     self._empty,
                     baselines=sorted(whole, key=lambda each: each.cut_at),
-                    runs=sorted(runs, key=lambda each: each.at),
+                    runs=sorted(runs, key=lambda each: (each.at, each.revision)),
                     notes=[BatchNote(**each) for each in of_kind("batch") if each["version"] <= BatchNote.version],
                 ),
             )
@@ -162,9 +162,14 @@ class State:
             if runs and not self._has_a_sink_of(runs[-1].owner):
                 raise ServerError(f'another pipeline named "{self._pipeline.name}" began at the same time.\nRun again.')
 
-    def record_run(self, time: int, saved: Saved | None = None) -> None:
+    def record_run(self, time: int) -> None:
         if self.store:
-            self.store.append("run", asdict(self.run_at(time, saved)))
+            self.store.append("run", asdict(self.run_at(time)))
+
+    def revise(self, run: WritingRun, saved: Saved | None = None) -> None:
+        """It keeps its time, so it fences off no stream that it did not before."""
+        assert self.store
+        self.store.append("run", asdict(replace(self.run_at(run.at, saved), revision=run.revision + 1)))
 
     def record(self, baseline: Baseline) -> None:
         assert self.store

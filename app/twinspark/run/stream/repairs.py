@@ -69,7 +69,7 @@ class Repairs:
     def note_records(self, stored: Stored) -> None:
         """So that a batch knows, should the topic be created again, that records are counted which no segment has."""
         if self._has_baselines and stored.saved.is_complete and stored.runs:
-            self._opened.state.record_run(stored.runs[-1].at + 1)
+            self._opened.state.revise(stored.runs[-1])
 
     def start(self, manifest: Manifest, stored: Stored, position: Callable[[], Offsets], is_last: bool) -> bool:
         """Whatever is due. Returns whether anything is under way. `is_last` says that the stream is about to end."""
@@ -175,7 +175,7 @@ class Repairs:
             found, stored = self._save_segments(), state.stored()
             if found and stored.runs and stored.saved.name == before.saved.name and not stored.fence():
                 saved, cut = found
-                state.record_run(stored.runs[-1].at + 1, saved)
+                state.revise(stored.runs[-1], saved)
                 if any(offset > cut.get(partition, 0) for partition, offset in position().items()):
                     self.note_records(state.stored())
         except Exception as error:  # no row is wrong for it, and a batch that needs those records refuses

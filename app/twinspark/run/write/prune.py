@@ -144,7 +144,9 @@ class Stale:
                 self.is_rewritten_whole = False
                 self.agrees_where_partial &= has_same_values(new, row)
                 is_left_open = is_from_batch(row.rank or 0) and standing_of(row.rank or 0, now) is Standing.OPEN
-                if is_left_open and scope.is_log and not scope.only_batch_rows and not has_same_values(new, row):
+                is_newest = not search.has_range and scope.time_of(row) == max(produced.window_ranks, default=FOREVER)
+                may_grow = is_left_open and not scope.only_batch_rows if scope.is_log else is_newest
+                if may_grow and not has_same_values(new, row):
                     self.rows[Fate.UNFINISHED].add(row)
             elif not has_same_values(new, row):
                 self._note_change(row, new, scope, now)
@@ -278,8 +280,9 @@ class Stale:
         if unfinished := rows[Fate.UNFINISHED]:
             problems.append(
                 f"{name} keeps {plural(unfinished.count, 'row')} of open windows as an earlier batch wrote them, since "
-                f"the topic has lost some of their records, and no segments have those: {self._listed(unfinished)}.\n"
-                "Run the stream, which goes on from that batch. To keep segments between runs, see the setting state."
+                f"the source has lost some of their records, and no segments have those: {self._listed(unfinished)}.\n"
+                "Run the stream, if there is one that goes on from that batch, or restore the records. To count only "
+                "what the source has, backfill those windows with --allow-partial."
             )
         if newer := rows[Fate.NEWER]:
             problems.append(
