@@ -26,7 +26,8 @@ BY_THEMSELVES += ["reference/loading", "reference/files", "reference/pipelines"]
 def reader(servers, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)  # so that the path is restored, after the jobs have added to it
-    for topic in servers.topics() & {"cc_payments", "expenses", "expenses.baseline", "expenses.rejects"}:
+    of_the_pages = ("cc_payments", "payments.", "daily_payments.", "expenses")  # with their baselines and rejects
+    for topic in (each for each in servers.topics() if each.startswith(of_the_pages)):
         servers.admin.delete_topics([topic])[topic].result()
         eventually(lambda topic=topic: topic not in servers.topics())
     with Reader() as following:
