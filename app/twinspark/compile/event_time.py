@@ -14,6 +14,8 @@ from twinspark.spark.expressions import failure, text_of
 from twinspark.spark.hidden_columns import DROPPED_BY, ORIGIN, PERIOD, TIME
 from twinspark.spark.versions.functions import try_cast
 
+_RETRY_AT = "__retry_at"
+
 # Spark's cast alone would also take "2025", and "10:00" as a time today.
 _ISO_DATE = r"^\s*\d{4}-\d\d-\d\d"
 _ISO_OFFSET = r"\d:\d\d(\.\d+)?\s*([A-Za-z]|[+-]\d)"
@@ -76,11 +78,14 @@ def use_event_time(
         horizon = _as_data(flow, now + F.lit(flow.constraints.timing.max_future))
         flow.reject_where(F.when(time > horizon, text_of(f"{name} is ", time, ", which is in the future")))
         early_by = flow.constraints.timing.max_future // MICROSECOND
-        measures["retry_at"] = F.min(F.when(time > horizon, F.unix_micros(time) - early_by))
+        # Spark 3.5 observes no expression that has the micro-batch's time in it.
+        flow.frame = flow.frame.withColumn(_RETRY_AT, F.when(time > horizon, F.unix_micros(time) - early_by))
+        measures["retry_at"] = F.min(_RETRY_AT)
     if is_late is not None:  # for a stream that goes on from a baseline, whose watermark Spark does not know
         flow.keep_where(~is_late, "late")
     measures |= {} if flow.is_stream else _range_of_time(flow, "window" if measure_range else "event")
     flow.remove_dropped(**measures)
+    flow.frame = flow.frame.drop(_RETRY_AT)
     if not flow.is_stream:
         return
     if flow.watermark is None:
