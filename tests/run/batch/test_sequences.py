@@ -369,7 +369,7 @@ def test_a_history_that_lost_its_beginning_does_not_replace_the_whole(world, els
         run_batch(pipeline)
     world.servers.sql(f"DELETE FROM {world.name}_archive WHERE amount = 1")
 
-    assert run_batch(monthly, settings=elsewhere).writes[0].not_applied == 1
+    assert incomplete(run_batch, monthly, settings=elsewhere).writes[0].not_applied == 1
     with pytest.raises(PartialDataError, match="lost its beginning since the last batch"):
         run_batch(total, settings=elsewhere)
     world.pay((4000, "16"))

@@ -19,7 +19,7 @@ from twinspark.errors import TwinsparkError
 from twinspark.model import clock
 from twinspark.model.baseline import Saved
 from twinspark.model.changes import Change
-from twinspark.model.coverage import Offsets, micros, moment_of
+from twinspark.model.coverage import Offsets, moment_of
 from twinspark.model.manifest import Manifest
 from twinspark.model.repairs import Schedule
 from twinspark.model.stored import Stored
@@ -54,7 +54,7 @@ class Repairs:
         self._thread: threading.Thread | None = None
         self._group, self._failure, self._is_stopping = f"twinspark repair {uuid.uuid4().hex}", "", False
         self.is_running = self._has_saved_last = self._is_ending = False
-        self._failed_at = 0
+        self._last_cut = 0  # of the latest batch that a failed repair knew of
         self.count = 0  # of the batches that it has begun
         self.changes: list[Change] = []
         self.on_end: Callable[[], None] = lambda: None
@@ -75,13 +75,9 @@ class Repairs:
         """Whatever is due. Returns whether anything is under way. `is_last` says that the stream is about to end."""
         if self.is_running:
             return True
-        if (
-            self._failure
-            and stored.last_batch
-            and stored.last_batch.cut_at > self._failed_at
-            and not stored.last_batch.problems
-        ):
-            self._failure = ""  # another batch has done it
+        latest = stored.last_batch
+        if latest and latest.cut_at > self._last_cut and not (latest.problems or self._judge.health.due):
+            self._failure, self._last_cut = "", latest.cut_at  # another batch has done it
         if self._schedule and (why := self._why(manifest, stored)):
             is_time = (
                 self.count < _MOST_IN_ONE_RUN and not self._failure
@@ -89,7 +85,7 @@ class Repairs:
                 else time.monotonic() >= self._schedule.not_before
             )
             if is_time:
-                self.count += 1
+                self.count, self._last_cut = self.count + 1, latest.cut_at if latest else 0
                 self._begin(lambda: self._repair(why, manifest))
                 return True
         self._is_ending = is_last
@@ -158,6 +154,7 @@ class Repairs:
                     or "the batch lacks records that the stream has counted, so the stream cannot go on from it."
                 )
             self._judge.note_batch(stored.last_batch)
+            self._last_cut = stored.last_batch.cut_at if stored.last_batch else 0
             self.changes = [*self.changes[-SHOWN_ROWS:], *result.changes]
             for change in result.changes[:SHOWN_ROWS]:
                 log.info("Changed: %s", change)
@@ -165,7 +162,6 @@ class Repairs:
             failure = str(error) or type(error).__name__
         self._schedule = self._schedule.after(began, time.monotonic(), bool(failure))
         if not self._is_stopping:
-            self._failed_at = micros(clock.now())
             self._failure = failure and f"a repair has failed: {failure}\nIt was run as {why}, and is tried again."
 
     def _save(self, before: Stored, position: Callable[[], Offsets]) -> None:
