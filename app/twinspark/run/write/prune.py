@@ -145,7 +145,7 @@ class Stale:
                 self.agrees_where_partial &= has_same_values(new, row)
                 is_left_open = is_from_batch(row.rank or 0) and standing_of(row.rank or 0, now) is Standing.OPEN
                 is_newest = not search.has_range and scope.time_of(row) == max(produced.window_ranks, default=FOREVER)
-                may_grow = is_left_open and not scope.only_batch_rows if scope.is_log else is_newest
+                may_grow = not scope.only_batch_rows and (is_left_open if scope.is_log else is_newest)
                 if may_grow and not has_same_values(new, row):
                     self.rows[Fate.UNFINISHED].add(row)
             elif not has_same_values(new, row):
