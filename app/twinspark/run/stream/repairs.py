@@ -105,9 +105,8 @@ class Repairs:
         now, reasons = clock.now(), [*self._judge.health.due]
         if self._opened.sinks and stored.has_dead_batch(now):
             reasons.append("the last batch did not finish writing")
-        has_read = (
-            self._has_baselines and stored.runs and (stored.runs[-1].at > manifest.began_at or not manifest.baseline)
-        )
+        run = stored.runs[-1] if self._has_baselines and stored.runs else None
+        has_read = run and (run.revision or run.at > manifest.began_at or not manifest.baseline)
         if has_read and manifest.began_at and not manifest.is_partial:
             is_matched = self._summary.layers is Layers.MATCHED
             longest = self._at_most(_BETWEEN_BATCHES) if is_matched else _BETWEEN_BATCHES
