@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEQUENCES ?= 200
 SPARKS ?= 3.5.10 4.0.5 4.1.4 4.2.1
 # The slow tests of these files are what CI runs after `make test`, in two halves at once.
-ABOUT_RUNS := tests/run/stream/test_repairs.py tests/run/batch/test_segments.py tests/run/batch/test_matching.py tests/run/write/test_owners.py tests/run/write/test_who_wins.py tests/run/batch/test_sequences.py tests/run/batch/test_safe_batches.py tests/run/stream/test_safe_streams.py
+ABOUT_RUNS := tests/run/stream/test_repairs.py tests/run/batch/test_segments.py tests/run/batch/test_matching.py tests/run/write/test_owners.py tests/run/write/test_who_wins.py tests/run/batch/test_safe_batches.py tests/run/stream/test_safe_streams.py
 THE_REST := tests/law/test_law.py::test_it_holds tests/run/stream/test_crashes.py $(filter-out $(ABOUT_RUNS),$(wildcard tests/released/test_*.py tests/connectors/test_safe_*.py))
 BIN := .venv/bin
 JAR := app/twinspark/_built/twinspark.jar
