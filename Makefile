@@ -24,7 +24,7 @@ promises-about-runs: install servers
 	$(BIN)/pytest -m "slow and not deploy" $(ABOUT_RUNS)
 
 other-promises: install servers
-	$(BIN)/pytest -m "slow and not deploy" $(THE_REST)
+	$(BIN)/pytest -m "slow and not deploy" $(THE_REST) --sequences 5 -k "not heap"
 
 test-slow: install servers
 	$(BIN)/pytest -m slow
